@@ -1,0 +1,104 @@
+import os
+from contextlib import ExitStack
+
+import hypothesis
+import pytest
+
+from tests.support.databases import create_tables, empty_tables, use_database
+from tests.support.processes import Child
+from tests.support.servers import DATABASE_SERVERS, NotInstalled, RedisServer
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    """CI installs every server, so a skip there means that something went untested."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("FAIL_ON_SKIP") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def _starter():
+    with ExitStack() as stack:
+
+        def start(server):
+            try:
+                return stack.enter_context(server)
+            except NotInstalled as reason:
+                pytest.skip(str(reason))
+
+        yield start
+
+
+@pytest.fixture
+def start():
+    """Start a server for this test."""
+    yield from _starter()
+
+
+@pytest.fixture(scope="session")
+def start_for_session():
+    yield from _starter()
+
+
+@pytest.fixture(scope="session")
+def shared_redis(start_for_session):
+    return start_for_session(RedisServer())
+
+
+@pytest.fixture
+def redis(shared_redis, settings):
+    """An empty Redis behind the default cache. Start your own to stop or reconfigure it."""
+    shared_redis.client.flushall()
+    settings.CACHES = shared_redis.caches()
+    return shared_redis
+
+
+@pytest.fixture(scope="session")
+def database_server(start_for_session):
+    """Look up a migrated server by name, starting it on first use."""
+    servers = {}
+
+    def get(name):
+        if name not in servers:
+            server = start_for_session(DATABASE_SERVERS[name]())
+            with use_database(server.settings):
+                create_tables()
+            servers[name] = server
+        return servers[name]
+
+    return get
+
+
+@pytest.fixture(params=DATABASE_SERVERS)
+def database(request, database_server, django_db_blocker):
+    """Each real database in turn as `default`, empty and in autocommit.
+
+    Narrow it with `@pytest.mark.parametrize("database", ["postgresql"], indirect=True)`.
+    """
+    with django_db_blocker.unblock():
+        server = database_server(request.param)
+        with use_database(server.settings):
+            empty_tables()
+            yield server
+
+
+@pytest.fixture
+def spawn():
+    """Start a `Child`, which is killed when the test ends."""
+    children = []
+
+    def start_child(function, *args, **kwargs):
+        children.append(Child(function, *args, **kwargs))
+        return children[-1]
+
+    yield start_child
+    for child in children:
+        child.kill()

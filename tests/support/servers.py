@@ -1,0 +1,210 @@
+"""Private Redis, PostgreSQL and MariaDB servers on loopback, for tests and benchmarks."""
+
+import glob
+import importlib.util
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import redis
+
+from tests.support.waiting import wait_until
+
+
+class NotInstalled(Exception):
+    """A server program or its driver is absent."""
+
+
+def free_port():
+    """A free port below the ephemeral range, so no client socket takes it before its server."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_000)
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+
+
+def find_program(*names):
+    folders = [os.environ["PATH"], "/usr/sbin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"))]
+    for name in names:
+        if path := shutil.which(name, path=os.pathsep.join(folders)):
+            return path
+    raise NotInstalled(f"{names[0]} is not installed")
+
+
+class Server:
+    """A process with a scratch folder and a port. Use it as a context manager."""
+
+    user = None
+    stop_signal = signal.SIGKILL
+
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="distlock-"))
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def prepare(self):
+        """Fill the folder before the first start."""
+
+    def start(self):
+        log = self.folder / "log"
+        with log.open("a") as output:
+            self.process = subprocess.Popen(
+                self.command(), stdout=output, stderr=output, cwd=self.folder, user=self.user
+            )
+        wait_until(lambda: self.process.poll() is not None or self.is_ready())
+        if self.process.poll() is not None:
+            raise RuntimeError(f"{type(self).__name__} did not start:\n{log.read_text()}")
+
+    def stop(self):
+        if self.process:
+            self.process.send_signal(self.stop_signal)
+            self.process.wait()
+
+    def run(self, *command):
+        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, user=self.user)
+
+    def succeeds(self, *command):
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+
+class RedisServer(Server):
+    """`REDIS_SERVER` in the environment picks another build, such as Valkey's."""
+
+    def __init__(self, *options):
+        super().__init__()
+        self.options = [str(option) for option in options]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, decode_responses=True)
+
+    def program(self):
+        return os.environ.get("REDIS_SERVER") or find_program("redis-server", "valkey-server")
+
+    def command(self):
+        address = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        return [self.program(), *address, "--save", "", *self.options]
+
+    def is_ready(self):
+        try:
+            return self.client.ping()
+        except redis.AuthenticationError:
+            return True
+        except redis.ConnectionError:
+            return False
+
+    def caches(self, url=None, **options):
+        """A `CACHES` setting for this server."""
+        backend = "django_redis.cache.RedisCache"
+        return {"default": {"BACKEND": backend, "LOCATION": url or self.url, "OPTIONS": options}}
+
+
+class PostgresServer(Server):
+    """`durable` keeps fsync on, as a benchmark should."""
+
+    stop_signal = signal.SIGQUIT
+
+    def __init__(self, durable=False):
+        super().__init__()
+        self.durable = durable
+        self.url = f"postgres://postgres@127.0.0.1:{self.port}/postgres"
+        self.settings = {
+            "ENGINE": "django.db.backends.postgresql",
+            "HOST": "127.0.0.1",
+            "PORT": self.port,
+            "NAME": "postgres",
+            "USER": "postgres",
+        }
+
+    def prepare(self):
+        initdb = find_program("initdb")
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            self.user = "nobody"
+            shutil.chown(self.folder, self.user)
+        self.run(initdb, "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+
+    def command(self):
+        address = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        return [find_program("postgres"), "-D", "data", *address, "-c", f"fsync={self.durable}"]
+
+    def is_ready(self):
+        return self.succeeds(find_program("pg_isready"), "-h", "127.0.0.1", "-p", str(self.port))
+
+
+class MariaDBServer(Server):
+    def __init__(self, durable=False):
+        super().__init__()
+        self.options = [
+            "--no-defaults",
+            f"--datadir={self.folder / 'data'}",
+            f"--tmpdir={self.folder}",
+            "--innodb-log-file-size=16M",
+            f"--innodb-flush-log-at-trx-commit={int(durable)}",
+            *([] if durable else ["--debug-no-sync"]),
+            *(["--user=root"] if os.geteuid() == 0 else []),
+        ]
+        self.settings = {
+            "ENGINE": "django.db.backends.mysql",
+            "HOST": "127.0.0.1",
+            "PORT": self.port,
+            "NAME": "distlock",
+            "USER": "root",
+        }
+
+    def prepare(self):
+        installer = find_program("mariadb-install-db")
+        if not importlib.util.find_spec("MySQLdb"):
+            raise NotInstalled("mysqlclient is not installed")
+        self.run(installer, *self.options, "--auth-root-authentication-method=normal")
+
+    def command(self):
+        address = ["--bind-address=127.0.0.1", f"--port={self.port}", "--socket=socket"]
+        return [find_program("mariadbd"), *self.options, *address]
+
+    def is_ready(self):
+        address = ["--no-defaults", "-h127.0.0.1", f"-P{self.port}", "-uroot"]
+        create = "CREATE DATABASE IF NOT EXISTS distlock CHARACTER SET utf8mb4"
+        return self.succeeds(find_program("mariadb"), *address, "-e", create)
+
+
+class SQLiteFile:
+    """A database file, set up as the docs advise for several processes."""
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="distlock-"))
+        self.settings = {
+            "ENGINE": "django.db.backends.sqlite3",
+            "NAME": str(self.folder / "db.sqlite3"),
+            "OPTIONS": {
+                "transaction_mode": "IMMEDIATE",
+                "timeout": 30,
+                "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF",
+            },
+        }
+        return self
+
+    def __exit__(self, *exc_info):
+        shutil.rmtree(self.folder)
+
+
+DATABASE_SERVERS = {"sqlite": SQLiteFile, "postgresql": PostgresServer, "mariadb": MariaDBServer}
