@@ -1,0 +1,39 @@
+"""A stock ledger that cannot oversell. It needs only the database.
+
+The steps are in `ledger`, which Python imports on demand, once the models can be loaded.
+"""
+
+from .exceptions import (
+    ExcessRefund,
+    InvalidInput,
+    InventoryError,
+    OrderCancelled,
+    OrderExpired,
+    OrderNotPaid,
+    OrderPaid,
+    OrderRefunded,
+    OrderStateError,
+    OutOfStock,
+    ReadOnlyRecord,
+    ReferenceConflict,
+    UnknownInventory,
+    UnknownOrder,
+)
+
+__all__ = [
+    "ExcessRefund",
+    "InvalidInput",
+    "InventoryError",
+    "OrderCancelled",
+    "OrderExpired",
+    "OrderNotPaid",
+    "OrderPaid",
+    "OrderRefunded",
+    "OrderStateError",
+    "OutOfStock",
+    "ReadOnlyRecord",
+    "ReferenceConflict",
+    "UnknownInventory",
+    "UnknownOrder",
+    "ledger",
+]
