@@ -1,0 +1,38 @@
+class LockError(Exception):
+    """The root of every error about a lock."""
+
+
+class LockBusy(LockError):
+    """Others held the lock for the whole wait. The body did not run."""
+
+    def __init__(self, name: str, holder: str = "another caller") -> None:
+        super().__init__(name, holder)
+        self.name = name
+        self.holder = holder
+
+    def __str__(self) -> str:
+        return f"Lock {self.name!r} is held by {self.holder}."
+
+
+class LockUnavailable(LockError):
+    """Redis is unreachable or refuses writes. The body did not run."""
+
+
+class LockLost(LockError):
+    """The lease ended before the work did.
+
+    ``rolled_back`` is true only when none of the block's database work was committed.
+    """
+
+    def __init__(self, name: str, rolled_back: bool = False) -> None:
+        super().__init__(name)
+        self.name = name
+        self.rolled_back = rolled_back
+
+    def __str__(self) -> str:
+        outcome = "; its database work was rolled back" if self.rolled_back else ""
+        return f"The lease on {self.name!r} was lost{outcome}."
+
+
+class NameTooLong(LockError, ValueError):
+    """Often a visitor's doing, through a URL or a form, so the middleware answers it with 400."""

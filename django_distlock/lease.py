@@ -1,0 +1,75 @@
+from collections.abc import Sequence
+from typing import Any
+
+from django_distlock.durations import Duration, seconds
+from django_distlock.exceptions import LockError, LockLost
+from django_distlock.handles import make_handle
+from django_distlock.store import holding
+from django_distlock.store.grant import Grant
+from django_distlock.store.io import ASYNCIO, BLOCKING, IO, finish
+
+
+class Lease:
+    """The right to some names, for as long as it is renewed."""
+
+    __slots__ = ("__weakref__", "_grants")
+
+    def __init__(self, grants: Sequence[Grant]) -> None:
+        self._grants = grants
+
+    def __repr__(self) -> str:
+        return f"<Lease {self.tokens}>"
+
+    @property
+    def token(self) -> int:
+        """Higher than that of any earlier grant of the name."""
+        if len(self._grants) != 1:
+            raise LockError(f"This lease has {len(self._grants)} names, so use lease.tokens.")
+        return self._grants[0].token
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        return {grant.place.name: grant.token for grant in self._grants}
+
+    @property
+    def lost(self) -> bool:
+        """Whether the lease ended early. This reads the local clock and never waits for Redis."""
+        return self._first_lost() is not None
+
+    def check(self) -> None:
+        """Raise ``LockLost`` if the lease is lost."""
+        if grant := self._first_lost():
+            raise LockLost(grant.place.name)
+
+    def release(self) -> None:
+        """Free the lock, from any thread. The first call raises ``LockLost`` if it was lost."""
+        finish(self._release(BLOCKING))
+
+    async def arelease(self) -> None:
+        await self._release(ASYNCIO)
+
+    def detach(self, *, ttl: Duration | None = None) -> dict[str, Any]:
+        """Stop renewing, leave the lock held for ``ttl``, and return a handle to resume it by."""
+        return finish(self._detach(BLOCKING, ttl))
+
+    async def adetach(self, *, ttl: Duration | None = None) -> dict[str, Any]:
+        return await self._detach(ASYNCIO, ttl)
+
+    def _first_lost(self) -> Grant | None:
+        for grant in self._grants:
+            if grant.lost or grant.inherited:
+                return grant
+        return None
+
+    async def _release(self, io: IO) -> None:
+        if lost := await holding.release(io, self._grants):
+            raise LockLost(lost.place.name)
+
+    async def _detach(self, io: IO, ttl: Duration | None) -> dict[str, Any]:
+        if not self._grants:
+            return make_handle([], [])
+        duration = self._grants[0].terms.ttl if ttl is None else seconds("ttl", ttl)
+        self.check()
+        if any(grant.ended for grant in self._grants):
+            raise LockError("This lease has been released or detached already.")
+        return make_handle(self._grants, await holding.detach(io, self._grants, duration))

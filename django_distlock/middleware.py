@@ -1,0 +1,59 @@
+from contextlib import suppress
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template import TemplateDoesNotExist
+from django.template.loader import render_to_string
+from django.utils.cache import add_never_cache_headers, patch_vary_headers
+from django.utils.deprecation import MiddlewareMixin
+from django.utils.translation import gettext as _
+
+from django_distlock.exceptions import LockBusy, LockLost, LockUnavailable, NameTooLong
+from django_distlock.signals import logger
+
+__all__ = ["LockErrorMiddleware"]
+
+
+class LockErrorMiddleware(MiddlewareMixin):
+    """Answers the lock errors after which nothing was done, without naming locks or holders.
+
+    A ``LockLost`` that was not rolled back stays an error: a retry could repeat committed work.
+    """
+
+    busy_status = 409
+    lost_status = 409
+    unavailable_status = 503
+    name_too_long_status = 400
+    retry_after = 1
+    template_name = "django_distlock/lock_error.html"
+
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        if isinstance(exception, NameTooLong):
+            detail = _("A value in the request is too long.")
+            return self._respond(request, self.name_too_long_status, "name_too_long", detail)
+        if isinstance(exception, LockBusy):
+            status, code = self.busy_status, "lock_busy"
+            detail = _("Another request is working on this. Try again in a moment.")
+        elif isinstance(exception, LockLost) and exception.rolled_back:
+            status, code = self.lost_status, "lock_lost"
+            detail = _("The request was interrupted, and nothing was saved. Try again.")
+        elif isinstance(exception, LockUnavailable):
+            logger.error("Locks are unavailable.", exc_info=exception)
+            status, code = self.unavailable_status, "lock_unavailable"
+            detail = _("The service is unavailable. Try again in a moment.")
+        else:
+            return None
+        response = self._respond(request, status, code, detail)
+        response["Retry-After"] = str(self.retry_after)
+        return response
+
+    def _respond(self, request: HttpRequest, status: int, code: str, detail: str) -> HttpResponse:
+        body = {"error": code, "detail": detail}
+        response: HttpResponse = JsonResponse(body, status=status)
+        if request.get_preferred_type(["application/json", "text/html"]) == "text/html":
+            # A project that serves only an API may have no templates.
+            with suppress(TemplateDoesNotExist):
+                page = render_to_string(self.template_name, body | {"status": status}, request)
+                response = HttpResponse(page, status=status)
+        patch_vary_headers(response, ["Accept"])
+        add_never_cache_headers(response)
+        return response

@@ -1,0 +1,1 @@
+"""The database side of a lock: transaction hooks and fencing. Private."""

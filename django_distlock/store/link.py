@@ -1,0 +1,163 @@
+"""Sends batches of script calls to Redis, over connections that one thread uses at a time."""
+
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from redis import exceptions
+
+from django_distlock.exceptions import LockUnavailable
+from django_distlock.store.scripts import Call, milliseconds
+from django_distlock.store.topology import FAILURES, Connection, Topology
+
+# One per call: the script's reply, or a LockUnavailable to raise.
+Replies = list[Any]
+
+# The bucket is elsewhere, or on its way there. The script did not run.
+_RELOCATED = (exceptions.AskError, exceptions.TryAgainError)
+_RELOCATION_PAUSE = 0.02
+_LONGEST_REPLICA_WAIT = 1.0
+
+
+class NotReplicated(LockUnavailable):
+    """Too few replicas acknowledged a lease."""
+
+
+class Link:
+    def __init__(self, topology: Topology, replicas: int) -> None:
+        self._topology = topology
+        self._replicas = replicas
+        self._connections: dict[Hashable, Connection] = {}
+
+    def run(self, calls: Sequence[Call], timeout: float | None = None) -> Replies:
+        """``timeout`` bounds each wait for Redis, below the alias's socket timeout."""
+        limit = self._topology.timeout
+        timeout = limit if timeout is None else min(timeout, limit)
+        replies = self._attempt(calls, timeout)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                return self._recover(calls, replies, timeout)
+        return replies
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[1].disconnect()
+
+    def _recover(self, calls: Sequence[Call], replies: Replies, timeout: float) -> Replies:
+        """Try again where that can help. Every script is safe to run twice."""
+        deadline = time.monotonic() + timeout
+        reconnected: set[int] = set()
+        while True:
+            again = []
+            for position, (call, reply) in enumerate(zip(calls, replies, strict=True)):
+                if isinstance(reply, exceptions.NoScriptError) and not call.send_source:
+                    call.send_source = True
+                elif isinstance(reply, _RELOCATED):
+                    if time.monotonic() > deadline:
+                        continue
+                elif isinstance(reply, FAILURES) and position not in reconnected:
+                    reconnected.add(position)
+                    call.repeated |= not isinstance(reply, exceptions.ResponseError)
+                else:
+                    continue
+                again.append(position)
+            if not again:
+                return [_translate(reply) for reply in replies]
+            self._prepare_retry([replies[position] for position in again])
+            retried = self._attempt([calls[position] for position in again], timeout)
+            for position, reply in zip(again, retried, strict=True):
+                replies[position] = reply
+
+    def _prepare_retry(self, errors: list[Exception]) -> None:
+        if any(isinstance(error, _RELOCATED) for error in errors):
+            time.sleep(_RELOCATION_PAUSE)
+        # Behind one address, a proxy or DNS may by now lead to a new primary.
+        if any(isinstance(error, exceptions.ReadOnlyError) for error in errors):
+            self.close()
+        if not all(isinstance(error, exceptions.NoScriptError) for error in errors):
+            self._topology.refresh()
+
+    def _attempt(self, calls: Sequence[Call], timeout: float) -> Replies:
+        locate = self._topology.locate
+        try:
+            if len(calls) == 1:
+                return self._exchange(locate(calls[0].bucket), calls, timeout)
+            by_node = defaultdict(list)
+            for position, call in enumerate(calls):
+                by_node[locate(call.bucket)].append(position)
+        except FAILURES as error:
+            return [error] * len(calls)
+        replies: Replies = [None] * len(calls)
+        for node, positions in by_node.items():
+            answers = self._exchange(node, [calls[position] for position in positions], timeout)
+            for position, answer in zip(positions, answers, strict=True):
+                replies[position] = answer
+        return replies
+
+    def _exchange(self, node: Hashable, calls: Sequence[Call], timeout: float) -> Replies:
+        # It is put back only once every reply is read, so after an interrupt at any point
+        # no later call can be given an earlier call's reply.
+        connection = self._connections.pop(node, None)
+        try:
+            if connection is None:
+                connection = self._connect(node, timeout)
+            limit = {} if timeout == connection.socket_timeout else {"timeout": timeout}
+            connection.send_packed_command([b"".join([call.packed() for call in calls])], False)
+            replies = []
+            for _ in calls:
+                try:
+                    replies.append(connection.read_response(**limit))
+                except exceptions.ResponseError as error:
+                    replies.append(error)
+            if self._replicas:
+                self._await_replicas(connection, calls, replies, timeout)
+        except FAILURES as error:
+            if connection:
+                connection.disconnect()
+            return [error] * len(calls)
+        self._connections[node] = connection
+        return replies
+
+    def _connect(self, node: Hashable, timeout: float) -> Connection:
+        for known in list(self._connections):
+            if not self._topology.is_current(known):
+                self._connections.pop(known).disconnect()
+        return self._topology.connect(node, timeout)
+
+    def _await_replicas(
+        self, connection: Connection, calls: Sequence[Call], replies: Replies, timeout: float
+    ) -> None:
+        """WAIT counts only the writes of its own connection, so it follows them here."""
+        granted = [
+            position
+            for position, (call, reply) in enumerate(zip(calls, replies, strict=True))
+            if call.script.grants and not isinstance(reply, Exception) and call.script.grants(reply)
+        ]
+        if not granted:
+            return
+        patience = max(0.001, min(timeout / 2, _LONGEST_REPLICA_WAIT))  # 0 would mean for ever.
+        connection.send_command("WAIT", self._replicas, milliseconds(patience))
+        acknowledged = connection.read_response(timeout=timeout)
+        if acknowledged < self._replicas:
+            for position in granted:
+                replies[position] = NotReplicated(
+                    f"Only {acknowledged} of the {self._replicas} required replicas acknowledged "
+                    f'the lease within {patience:g} s (DISTLOCK["REPLICAS"]).'
+                )
+
+
+def _translate(reply: Any) -> Any:
+    if not isinstance(reply, FAILURES):
+        return reply
+    refused = isinstance(reply, exceptions.ResponseError)
+    problem = "refused the command" if refused else "is unreachable"
+    error = LockUnavailable(f"Redis {problem}: {reply}")
+    error.__cause__ = reply
+    return error
+
+
+def unwrap(reply: Any) -> Any:
+    if isinstance(reply, LockUnavailable):
+        raise reply
+    return reply

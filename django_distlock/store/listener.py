@@ -1,0 +1,76 @@
+import time
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from redis.exceptions import NoPermissionError
+
+from django_distlock.store.daemon import STOP, Daemon
+from django_distlock.store.topology import FAILURES, Connection, Topology
+
+_POLL = 0.5
+_PING_AFTER = 5.0
+_RETRY = 0.2
+_RETRY_WHEN_DENIED = 30.0
+
+
+class Listener(Daemon):
+    """The process's one subscription, on which releases announce their hand-offs."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        channel: bytes,
+        on_message: Callable[[bytes], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        super().__init__()
+        self._topology = topology
+        self._channel = channel
+        self._on_message = on_message
+        self._on_change = on_change
+        self.subscribed = False
+
+    def start(self) -> None:
+        if self._inbox is None:
+            self._start()
+
+    def step(self, inbox: "SimpleQueue[Any]") -> bool:
+        pause = _RETRY
+        try:
+            node = self._topology.locate(0)
+            connection = self._topology.connect(node, self._topology.timeout)
+            try:
+                self._listen(node, connection, inbox)
+            finally:
+                self.subscribed = False
+                connection.disconnect()
+                self._on_change()
+        except NoPermissionError:
+            pause = _RETRY_WHEN_DENIED
+        except FAILURES:
+            pass  # Waiters ask more often meanwhile, and report an outage themselves.
+        with suppress(Empty):
+            return inbox.get(timeout=pause) is not STOP
+        return True
+
+    def _listen(self, node: Hashable, connection: Connection, inbox: "SimpleQueue[Any]") -> None:
+        connection.send_command("SUBSCRIBE", self._channel)
+        connection.read_response(push_request=True)
+        self.subscribed = True
+        self._on_change()
+        heard = time.monotonic()
+        while inbox.empty() and self._topology.locate(0) == node:
+            readable = connection.can_read(_POLL)
+            if not self.in_own_process():
+                return
+            if not readable:
+                if time.monotonic() - heard < _PING_AFTER:
+                    continue
+                # Subscribing again changes nothing, but a dead connection cannot answer it.
+                connection.send_command("SUBSCRIBE", self._channel)
+            kind, _, payload = connection.read_response(push_request=True)
+            heard = time.monotonic()
+            if kind == b"message":
+                self._on_message(payload)

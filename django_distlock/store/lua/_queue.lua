@@ -1,0 +1,85 @@
+-- Shared by the scripts below: a lock's queue. Follows _holders.lua.
+
+local SILENCE_MS = 1500 -- a waiter not heard from for this long is taken for dead
+local QUEUE_LIFE_MS = '10000'
+
+-- Drop ended leases. Returns the record of the lease that ends next, if any.
+local function sweep(lock)
+  local fields, soonest, ends = call('HGETALL', lock.holders), nil, math.huge
+  for i = 1, #fields, 2 do
+    local expires = expiry_of(fields[i + 1])
+    if expires <= now then
+      call('HDEL', lock.holders, fields[i])
+    elseif expires < ends then
+      soonest, ends = fields[i + 1], expires
+    end
+  end
+  return soonest
+end
+
+-- Readers join readers, and counted callers join their own kind below their limit (0 is none).
+local function has_room(lock, holder, limit)
+  local count = call('HLEN', lock.holders)
+  if count == 0 then
+    return true
+  elseif limit > 0 and count >= limit then
+    return false
+  end
+  -- All holders are of one kind, so any will do. Sampling also clears away dead readers.
+  local peer = call('HRANDFIELD', lock.holders, 1, 'WITHVALUES')
+  if expiry_of(peer[2]) <= now then
+    call('HDEL', lock.holders, peer[1])
+    return has_room(lock, holder, limit)
+  end
+  return match(peer[2], '^%d+ %d+ %d+ %d+ (%S+)') == match(holder, '^%S+')
+end
+
+-- A direct waiter enters on the message alone, so it gets its whole lease, and is skipped if
+-- nobody listens. Any other gets an offer, which lapses unless it asks again.
+local function hand_over(lock, owner, seen, lease_ms, direct, channel, holder, alone)
+  local token = next_token()
+  local heard = redis.pcall('PUBLISH', channel, format('%s %d %d', owner, token, now_us))
+  if direct == '0' or type(heard) ~= 'number' then
+    grant(lock, owner, format('%d', seen + SILENCE_MS - now), holder, token, alone)
+  elseif heard > 0 then
+    grant(lock, owner, lease_ms, holder, token, alone)
+  end
+end
+
+-- Let waiters in, in order, while there is room.
+local function serve(lock)
+  while true do
+    local owner = call('LINDEX', lock.queue, '0')
+    if not owner then
+      return
+    end
+    local seen, lease_ms, limit, direct, channel, holder =
+      match(call('HGET', lock.waiters, owner) or '', '^(%d+) %d+ (%d+) (%d+) (%d) (%S+) (.*)')
+    if seen and seen + SILENCE_MS > now then
+      if not has_room(lock, holder, tonumber(limit)) then
+        return
+      end
+      hand_over(lock, owner, seen, lease_ms, direct, channel, holder, limit == '1')
+    end
+    call('LPOP', lock.queue)
+    call('HDEL', lock.waiters, owner)
+  end
+end
+
+local function leave_queue(lock, owner)
+  if call('HDEL', lock.waiters, owner) == 1 then
+    call('LREM', lock.queue, 1, owner)
+  end
+end
+
+-- Eviction takes keys one at a time, and a record without its place would wait for ever.
+local function forget_orphans(lock)
+  if call('EXISTS', lock.queue) == 0 then
+    call('DEL', lock.waiters)
+  end
+end
+
+local function keep_queue(lock)
+  call('PEXPIRE', lock.queue, QUEUE_LIFE_MS)
+  call('PEXPIRE', lock.waiters, QUEUE_LIFE_MS)
+end

@@ -1,0 +1,59 @@
+-- Ask for a lock. Asking again keeps the owner's place in the queue, or restarts its lease.
+--
+-- KEYS   one lock
+-- ARGV   name, owner, lease_ms, limit, "kind details", and "direct channel" or "" not to queue
+-- Reply  the token, or {now_us, ms until the next lease ends, that holder's record}
+
+local lock = nth_lock(1, ARGV[1])
+local owner, lease_ms, limit, holder, address = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+read_clock()
+
+if call('EXISTS', lock.holders, lock.queue) == 0 then
+  prune_index()
+  return grant(lock, owner, lease_ms, holder, next_token(), true)
+end
+
+local function enter()
+  local record = live_record(lock, owner)
+  if record then
+    write_lease(lock, owner, lease_ms, grant_of(record))
+    return token_of(record)
+  elseif call('EXISTS', lock.queue) == 0 and has_room(lock, holder, tonumber(limit)) then
+    return grant(lock, owner, lease_ms, holder, next_token())
+  end
+end
+
+local token = enter()
+if token then
+  return token
+end
+
+local function write_waiter(since, reach)
+  call('HSET', lock.waiters, owner, format('%d %d %s %s %s ', now, since, lease_ms, limit, reach) .. holder)
+end
+
+-- Dead holders and waiters may be all that stands in the way.
+forget_orphans(lock)
+local waiting = call('HGET', lock.waiters, owner)
+if waiting then
+  write_waiter(match(waiting, '^%d+ (%d+)'), address ~= '' and address or match(waiting, '^%d+ %d+ %d+ %d+ (%d %S+)'))
+end
+local soonest = sweep(lock)
+serve(lock)
+token = enter()
+if token then
+  return token
+end
+
+if address == '' then
+  leave_queue(lock, owner)
+  serve(lock)
+else
+  if call('HEXISTS', lock.waiters, owner) == 0 then
+    write_waiter(now, address)
+    call('RPUSH', lock.queue, owner)
+  end
+  keep_queue(lock)
+end
+soonest = soonest or sweep(lock)
+return { now_us, expiry_of(soonest) - now, soonest }

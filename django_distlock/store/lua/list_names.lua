@@ -1,0 +1,7 @@
+-- The names held in a bucket. Writes nothing.
+--
+-- KEYS   no lock
+-- Reply  the names
+
+read_clock()
+return call('ZRANGEBYSCORE', index, format('(%d', now), '+inf')

@@ -1,0 +1,43 @@
+"""Small programs for child processes, and checks on what Redis holds."""
+
+import time
+
+from django_distlock import LockBusy, distlock, held_locks
+from tests.support.processes import hear, tell
+from tests.support.waiting import wait_until
+
+TTL = 1.5
+"""A lease short enough to outwait, and long enough to be renewed on a loaded machine."""
+
+
+def hold(*names, **options):
+    """Tell the tokens once inside, leave when told, and return the time of entry."""
+    with distlock(*names, **options) as lease:
+        entered = time.monotonic()
+        tell(lease.tokens)
+        hear()
+    return entered
+
+
+def pass_through(*names, **options):
+    """Enter and leave at once. Returns the first name's token and the time of entry."""
+    with distlock(*names, **{"wait": None} | options) as lease:
+        return lease.tokens[names[0]], time.monotonic()
+
+
+def wait_for_waiters(name, count):
+    wait_until(lambda: {held.waiters for held in held_locks(name) if held.name == name} == {count})
+
+
+def is_free(*names, **options):
+    """Whether an independent caller gets the lock at once."""
+    try:
+        distlock(*names, wait=0, **options).acquire().release()
+    except LockBusy:
+        return False
+    return True
+
+
+def leftovers(server):
+    """Every key but the buckets' last tokens, which are meant to stay."""
+    return [key for key in server.client.keys() if not key.endswith("}:token")]
