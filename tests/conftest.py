@@ -102,3 +102,11 @@ def spawn():
     yield start_child
     for child in children:
         child.kill()
+
+
+@pytest.fixture(scope="session")
+def browser(start_for_session):
+    """Playwright's `Browser` on Chromium. Assert with `tests.support.browser.expect`."""
+    from tests.support.browser import chromium  # Slow to import, and few tests need it.
+
+    return start_for_session(chromium())
