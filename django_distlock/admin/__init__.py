@@ -1,0 +1,10 @@
+"""The admin's pages for locks. On another site: ``site.register(HeldLock, HeldLockAdmin)``."""
+
+from django.contrib import admin
+
+from django_distlock.admin.options import HeldLockAdmin
+from django_distlock.models import HeldLock
+
+__all__ = ["HeldLock", "HeldLockAdmin"]
+
+admin.site.register(HeldLock, HeldLockAdmin)

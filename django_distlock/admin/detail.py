@@ -1,0 +1,40 @@
+from django.http import Http404
+from django.utils.text import Truncator
+from django.utils.translation import gettext as _
+
+from django_distlock.admin import history
+from django_distlock.admin.keys import holders_by_key, title_of
+from django_distlock.admin.page import Context, LivePage
+from django_distlock.admin.rows import instance_link, waiter_row
+from django_distlock.display import printable
+from django_distlock.store.inspection import waiters_of
+
+_WAITERS_SHOWN = 500
+
+
+class DetailPage(LivePage):
+    template = "detail"
+
+    def frame(self) -> Context:
+        self.key = self.kwargs["key"]
+        try:
+            name = printable(title_of(self.key))
+        except ValueError:
+            raise Http404("This address names no lock.") from None
+        return {
+            "title": _("Held lock"),
+            "name": name,
+            "original": Truncator(name).chars(60),
+            "history": history.recent(self.key),
+        }
+
+    def read_locks(self) -> Context:
+        holders = holders_by_key({self.key})
+        name = holders[0].name if holders else title_of(self.key)
+        waiters = waiters_of(name)
+        return self.paginate(holders) | {
+            "name": printable(name),
+            "instance": instance_link(name, self.model_admin.admin_site, self.request),
+            "waiters": [waiter_row(waiter) for waiter in waiters[:_WAITERS_SHOWN]],
+            "more_waiters": len(waiters[_WAITERS_SHOWN:]),
+        }

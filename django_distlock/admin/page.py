@@ -1,0 +1,95 @@
+"""What the pages have in common."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured, PermissionDenied
+from django.core.paginator import Paginator
+from django.forms import Media
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.template.response import TemplateResponse
+from django.views import View
+
+from django_distlock.admin.rows import holder_row, instance_link
+from django_distlock.exceptions import LockUnavailable
+from django_distlock.store.records import HeldLock
+
+if TYPE_CHECKING:
+    from django_distlock.admin.options import HeldLockAdmin
+
+Context = dict[str, Any]
+
+TEMPLATES = "admin/django_distlock/heldlock"
+OUTAGES = (LockUnavailable, ImproperlyConfigured)
+
+
+class Page(View):
+    model_admin: "HeldLockAdmin" = None  # type: ignore[assignment]  # Set by as_view().
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        if not self.is_allowed():
+            raise PermissionDenied
+        request.current_app = self.model_admin.admin_site.name
+        return super().dispatch(request, *args, **kwargs)
+
+    def is_allowed(self) -> bool:
+        return self.model_admin.has_view_permission(self.request)
+
+    def render(self, template: str, context: Context) -> HttpResponse:
+        admin = self.model_admin
+        common = {
+            "request": self.request,
+            "opts": admin.opts,
+            "cl": {"opts": admin.opts},  # For the breadcrumbs of the admin's own list template.
+            "has_view_permission": True,
+            "may_release": admin.has_force_release_permission(self.request),
+            "refresh_seconds": str(admin.refresh_seconds),
+            "media": Media(
+                css={"all": ["admin/css/changelists.css", "django_distlock/admin.css"]},
+                js=["django_distlock/admin.js"],
+            ),
+        }
+        context = admin.admin_site.each_context(self.request) | common | context
+        return TemplateResponse(self.request, f"{TEMPLATES}/{template}.html", context)
+
+
+class LivePage(Page):
+    """A page with a part that the browser fetches again and again."""
+
+    template: str
+
+    def get(self, request: HttpRequest, **kwargs: str) -> HttpResponse:
+        context = self.frame()
+        try:
+            context |= self.read_locks()
+        except OUTAGES as error:
+            # Still a 200: an error status would mail the site's admins at every refresh.
+            context["outage"] = str(error)
+        only_live = "Distlock-Refresh" in request.headers
+        return self.render(f"{self.template}_live" if only_live else self.template, context)
+
+    def frame(self) -> Context:
+        """The part of the context that needs no Redis."""
+        raise NotImplementedError
+
+    def read_locks(self) -> Context:
+        raise NotImplementedError
+
+    def paginate(self, holders: Sequence[HeldLock]) -> Context:
+        size = self.model_admin.list_per_page
+        if most_fields := settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:
+            size = max(1, min(size, most_fields - 1))  # A checkbox a row, and the CSRF token.
+        paginator = Paginator(holders, size)
+        # Locks come and go, so a page past the end shows the last one.
+        page = paginator.get_page(self.request.GET.get("p"))
+        site = self.model_admin.admin_site
+        rows = [
+            holder_row(held) | {"instance": instance_link(held.name, site, self.request)}
+            for held in page
+        ]
+        return {
+            "rows": rows,
+            "page": page,
+            "page_numbers": list(paginator.get_elided_page_range(page.number)),
+        }

@@ -1,0 +1,16 @@
+from django.contrib import admin
+from django.urls import path
+
+from django_distlock.admin import HeldLock, HeldLockAdmin
+from tests.project.models import AccountProxy
+
+
+class QuickAdmin(HeldLockAdmin):
+    refresh_seconds = 0.05
+
+
+custom_site = admin.AdminSite(name="custom")
+custom_site.register(HeldLock, QuickAdmin)
+custom_site.register(AccountProxy)
+
+urlpatterns = [path("admin/", admin.site.urls), path("custom/", custom_site.urls)]
