@@ -1,0 +1,61 @@
+# Each target makes the virtual environment if need be, and installs what it needs.
+#
+#   make demo [PORT=8000]   run the shop
+#   make test [ARGS=...]    run the tests
+#   make lint               check style, types, imports and migrations
+#   make bench [ARGS=...]   run the benchmarks
+#   make chaos [ARGS=...]   run the fault injection
+#
+# PYTHON= chooses the interpreter for a new environment, and VENV= its folder.
+
+VENV ?= .venv
+PORT ?= 8000
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help demo test lint bench chaos redis
+
+help:
+	@sed -n '/^$$/q; s/^# \{0,1\}//p' Makefile
+
+# With exec, the demo gets the SIGTERM that make passes on.
+demo: $(VENV)/.installed-demo $(if $(REDIS_URL),,redis)
+	@exec $(BIN)/python manage.py demo --port $(PORT)
+
+test: $(VENV)/.installed-dev $(VENV)/.installed-mysqlclient redis
+	$(BIN)/python -m pytest -n 4 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run
+
+bench: $(VENV)/.installed-bench $(VENV)/.installed-mysqlclient redis
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(VENV)/.installed-dev $(VENV)/.installed-mysqlclient redis
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+redis:
+	@sh scripts/install-redis.sh
+
+$(BIN)/pip:
+	@sh scripts/make-venv.sh $(VENV) $(PYTHON)
+
+$(VENV)/.installed-demo $(VENV)/.installed-bench: $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip
+	$(INSTALL) --requirement requirements.txt
+	@touch $@
+
+# MariaDB's driver is built from source. Without its C library, what needs it is skipped.
+$(VENV)/.installed-mysqlclient: | $(BIN)/pip
+	@for library in mysqlclient mariadb libmariadb; do \
+		if pkg-config --exists $$library 2>/dev/null; then \
+			echo "Installing mysqlclient."; $(INSTALL) mysqlclient && touch $@; exit; \
+		fi; \
+	done

@@ -1,0 +1,25 @@
+from django.core.mail import send_mail
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from demo_shop.celery import app
+from demo_shop.models import Order
+from django_distlock.celery import UniqueTask
+from django_distlock.inventory import ledger
+
+
+@app.task(base=UniqueTask, unique_on=["reference"])
+def send_receipt(reference: str) -> None:
+    """Twins never overlap, so a plain read and write is enough to skip the later ones."""
+    order = Order.objects.get(pk=reference)
+    if order.receipt_sent_at is None:
+        text = render_to_string("demo_shop/receipt.txt", {"order": order})
+        send_mail(f"Receipt for order {order}", text, None, [order.email])
+        order.receipt_sent_at = timezone.now()
+        order.save(update_fields=["receipt_sent_at"])
+
+
+@app.task(base=UniqueTask, unique_queue_ttl=60)
+def expire_holds() -> None:
+    """Beat sends this every few seconds. A tick is skipped while one is queued or running."""
+    ledger.expire()
