@@ -1,7 +1,7 @@
 """An order's steps. Each runs inside a transaction and locks orders, then stock, in key order."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -68,7 +68,9 @@ def deduct(db: BaseDatabaseWrapper, reference: str) -> Reservation:
 
 
 def unfreeze(db: BaseDatabaseWrapper, reference: str) -> Reservation:
-    if order := _create(db, reference, State.UNFROZEN):
+    # Look first: on InnoDB, an insert that meets a duplicate holds up its neighbours' inserts.
+    is_known = Reservation.objects.using(db.alias).filter(reference=reference).exists()
+    if not is_known and (order := _create(db, reference, State.UNFROZEN)):
         announce(db, signals.unfrozen, reservation=order, lines={})
         return order
     order = _lock(db, reference, State.FROZEN, State.UNFROZEN, State.EXPIRED)
@@ -95,7 +97,8 @@ def refund(
         return order
     lines = lines or dict(left)
     if excess := [key for key in lines if lines[key] > left[key]]:
-        items = _stock(Inventory.objects.using(db.alias), excess, required=excess)
+        items = Inventory.objects.using(db.alias).filter(pk__in=_sql.among(excess)).order_by("pk")
+        _require_rows(excess, items)
         shortages = [Shortage(item, lines[item.pk], left[item.pk]) for item in items]
         raise exceptions.ExcessRefund(shortages)
     if lines == left:
@@ -126,7 +129,8 @@ def _make_room(db: BaseDatabaseWrapper, lines: dict[int, int]) -> None:
     # Wait for locked orders: to skip one that a rival is freeing would turn this buyer away.
     orders = _lock_overdue(db, set(in_the_way.values_list("pk", flat=True)))
     held = _totals(_logged(db, orders, Kind.FREEZE)) if orders else Counter()
-    stock = _stock(_sql.locking(db, Inventory.objects.all()), {*lines, *held}, required=lines)
+    stock = _sql.lock(db, Inventory, {*lines, *held})
+    _require_rows(lines, stock)
     short = [item for item in stock if item.available < lines.get(item.pk, 0)]
     at_best = [Shortage(item, lines[item.pk], item.available + held[item.pk]) for item in short]
     if shortages := [line for line in at_best if line.available < line.wanted]:
@@ -164,7 +168,7 @@ def _create(
 
 def _lock(db: BaseDatabaseWrapper, reference: str, *allowed: State) -> Reservation:
     try:
-        order = _sql.locking(db, Reservation.objects.all()).get(reference=reference)
+        order = Reservation.objects.using(db.alias).select_for_update().get(reference=reference)
     except Reservation.DoesNotExist:
         raise exceptions.UnknownOrder(f"No order {reference!r} was frozen.") from None
     if order.state not in allowed:
@@ -177,14 +181,12 @@ def _lock_overdue(
 ) -> list[Reservation]:
     if not keys:
         return []
-    # By key alone: InnoDB locks in the order of whichever index it reads.
-    orders = Reservation.objects.filter(pk__in=_sql.among(keys))
-    return [each for each in _sql.locking(db, orders, skip_locked=skip_locked) if each.is_overdue]
+    orders = _sql.lock(db, Reservation, keys, skip_locked=skip_locked)
+    return [order for order in orders if order.is_overdue]
 
 
 def _set_state(db: BaseDatabaseWrapper, orders: list[Reservation], state: State) -> None:
-    keys = _sql.among(order.pk for order in orders)
-    Reservation.objects.using(db.alias).filter(pk__in=keys).update(state=state)
+    _sql.set_state(db, (order.pk for order in orders), state)
     for order in orders:
         order.state, order.changed = state.value, True
 
@@ -208,13 +210,9 @@ def _totals(lines_by_order: Mapping[int, Counter[int]]) -> Counter[int]:
     return totals
 
 
-def _stock(
-    rows: QuerySet[Inventory], keys: Collection[int], required: Collection[int]
-) -> list[Inventory]:
-    items = list(rows.filter(pk__in=_sql.among(keys)).order_by("pk"))
-    if missing := set(required) - {item.pk for item in items}:
+def _require_rows(keys: Iterable[int], found: Iterable[Inventory]) -> None:
+    if missing := set(keys) - {item.pk for item in found}:
         raise exceptions.UnknownInventory(f"No Inventory has the key {min(missing)}.")
-    return items
 
 
 def _require(posted: bool) -> None:

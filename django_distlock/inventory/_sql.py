@@ -51,15 +51,25 @@ def keeps_locks_after_refusal(db: BaseDatabaseWrapper) -> bool:
     return db.vendor == "mysql" and not db.get_autocommit()
 
 
-def locking(
-    db: BaseDatabaseWrapper, rows: QuerySet[M], *, skip_locked: bool = False
-) -> QuerySet[M]:
-    """The rows, locked in key order."""
-    locked = rows.using(db.alias).select_for_update(
-        no_key=db.features.has_select_for_no_key_update,
-        skip_locked=skip_locked and db.features.has_select_for_update_skip_locked,
-    )
-    return locked.order_by("pk")
+def lock(
+    db: BaseDatabaseWrapper, model: type[M], keys: Iterable[int], *, skip_locked: bool = False
+) -> list[M]:
+    """Lock these rows in key order, and read them."""
+    keys = sorted(keys)
+    # MariaDB turns a list of 1,000 into a join, which may scan the table after all.
+    lists = (f"id IN ({_listed(keys[start : start + 999])})" for start in range(0, len(keys), 999))
+    query = f"SELECT * FROM {_by_key(db, model)} WHERE {' OR '.join(lists)} ORDER BY id"
+    if db.features.has_select_for_update:
+        query += " " + db.ops.for_update_sql(
+            no_key=db.features.has_select_for_no_key_update,
+            skip_locked=skip_locked and db.features.has_select_for_update_skip_locked,
+        )
+    return list(model._default_manager.raw(query, using=db.alias))
+
+
+def set_state(db: BaseDatabaseWrapper, orders: Iterable[int], state: Reservation.State) -> None:
+    update = f"UPDATE {_by_key(db, Reservation)} SET state = %s WHERE id IN ({_listed(orders)})"
+    _execute(db, update, [state.value])
 
 
 def current_log(db: BaseDatabaseWrapper) -> QuerySet[InventoryOperation]:
@@ -150,7 +160,7 @@ def _move(db: BaseDatabaseWrapper, kind: Kind, lines: Mapping[int, int]) -> bool
         update = f"UPDATE {_STOCK} SET {changes} FROM {source} WHERE {conditions}"
     else:
         ordering = " ORDER BY id" if db.vendor == "mysql" else ""
-        update = f"UPDATE {_STOCK} SET {changes} WHERE {conditions}{ordering}"
+        update = f"UPDATE {_by_key(db, Inventory)} SET {changes} WHERE {conditions}{ordering}"
     return _execute(db, update) == len(lines)
 
 
@@ -169,6 +179,11 @@ def _amount_by_key(lines: Sequence[tuple[int, int]]) -> str:
     middle = len(lines) // 2
     below, above = _amount_by_key(lines[:middle]), _amount_by_key(lines[middle:])
     return f"CASE WHEN id < {lines[middle][0]:d} THEN {below} ELSE {above} END"
+
+
+def _by_key(db: BaseDatabaseWrapper, model: type[Model]) -> str:
+    """The table. InnoDB locks each row it passes, so a scan would lock others' and deadlock."""
+    return model._meta.db_table + (" FORCE INDEX (PRIMARY)" if db.vendor == "mysql" else "")
 
 
 def _listed(numbers: Iterable[int]) -> str:

@@ -41,7 +41,7 @@ def restock(
     if quantity > 0 and not rows.exists():
         empty = dict.fromkeys(COUNTERS, 0)
         _sql.insert_if_absent(db, Inventory, sku=sku, store=store, date=date, **empty)
-    item = _sql.locking(db, rows).first()
+    item = rows.select_for_update(no_key=db.features.has_select_for_no_key_update).first()
     if item is None:
         missing = Inventory(sku=sku, store=store, date=date)
         raise UnknownInventory(f"There is no stock of {missing} to write off.")

@@ -64,7 +64,7 @@ class Inventory(models.Model):
         date = f" on {self.date}" if self.date else ""
         return f"{self.sku}{store}{date}"
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         """Never write the counters: those of a stale instance would bring sold stock back."""
         if self._state.adding and not any(getattr(self, counter) for counter in COUNTERS):
             options["force_insert"] = True
@@ -100,7 +100,7 @@ class Reservation(models.Model):
     def __str__(self) -> str:
         return self.reference
 
-    def save(self, **options: Any) -> None:  # type: ignore[override]
+    def save(self, **options: Any) -> None:
         if not _saves_only(options, "expires_at"):
             raise ReadOnlyRecord(
                 "An order changes only through the ledger, "

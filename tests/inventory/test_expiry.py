@@ -1,0 +1,108 @@
+import datetime
+import zoneinfo
+from contextlib import nullcontext
+
+import pytest
+from django.db import transaction
+from django.utils import timezone
+
+from django_distlock.inventory import OrderExpired, OutOfStock, ledger
+from django_distlock.inventory.models import Reservation
+from tests.inventory.helpers import counters, everything, only_on, short_lines
+
+in_and_out_of_a_transaction = pytest.mark.parametrize("block", [nullcontext, transaction.atomic])
+
+
+def states():
+    return dict(Reservation.objects.values_list("reference", "state"))
+
+
+def test_expire_frees_only_overdue_holds(mug, cap):
+    assert ledger.freeze("overdue", {mug: 1, cap: 1}, expires_in=0).is_overdue
+    ledger.freeze("overdue too", {mug: 2}, expires_in=0)
+    assert not ledger.freeze("in time", {mug: 1}, expires_in=900).is_overdue
+    assert not ledger.freeze("for ever", {mug: 1}).is_overdue
+    ledger.freeze("paid late", {mug: 1}, expires_in=0)
+    assert not ledger.deduct("paid late").is_overdue
+    assert [ledger.expire(), ledger.expire()] == [2, 0]
+    assert (counters(mug), counters(cap)) == ((7, 2, 1), (5, 0, 0))
+    assert ledger.audit() == []
+
+
+@only_on("sqlite")
+def test_expire_works_through_a_backlog(database):
+    item = ledger.restock("MUG", 450)
+    for number in range(450):
+        ledger.freeze(number, {item: 1}, expires_in=0)
+    assert ledger.expire() == 450
+    assert counters(item) == (450, 0, 0)
+
+
+@in_and_out_of_a_transaction
+def test_an_overdue_hold_gives_way_to_a_buyer(mug, cap, block):
+    ledger.freeze("overdue", {mug: 9, cap: 2}, expires_in=0)
+    ledger.freeze("elsewhere", {cap: 1}, expires_in=0)
+    with block():
+        ledger.freeze("buyer", {mug: 10})
+    assert states() == {"overdue": "expired", "elsewhere": "frozen", "buyer": "frozen"}
+    assert (counters(mug), counters(cap)) == ((0, 10, 0), (4, 1, 0))
+    with pytest.raises(OrderExpired, match="has expired"):
+        ledger.deduct("overdue")
+    assert ledger.audit() == []
+
+
+@in_and_out_of_a_transaction
+def test_an_overdue_hold_stays_unless_freeing_it_helps(mug, block):
+    ledger.freeze("overdue", {mug: 4}, expires_in=0)
+    with block():
+        ledger.freeze("fits", {mug: 5})
+        before = everything()
+        with pytest.raises(OutOfStock) as refusal:
+            ledger.freeze("too big", {mug: 6})
+    assert short_lines(refusal.value) == [(mug, 6, 5)]
+    assert everything() == before
+    assert ledger.deduct("overdue").changed
+
+
+@only_on("mariadb")
+def test_buyers_who_must_lock_overdue_holds_keep_their_number_small(database):
+    item = ledger.restock("MUG", 1000)
+    for number in range(101):
+        ledger.freeze(number, {item: 1}, expires_in=0)
+    with transaction.atomic():
+        ledger.freeze("buyer", {item: 1})
+    assert counters(item) == (999, 1, 0)
+
+
+@only_on("sqlite")
+def test_a_hold_can_be_extended(mug):
+    order = ledger.freeze("o", {mug: 1}, expires_in=0)
+    order.expires_at += datetime.timedelta(hours=1)
+    order.save(update_fields=["expires_at"])
+    assert ledger.expire() == 0
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_deadlines_in_any_time_zone(settings, database, use_tz):
+    settings.USE_TZ, settings.TIME_ZONE = use_tz, "Asia/Tokyo"
+    item = ledger.restock("MUG", 2)
+    ledger.freeze("overdue", {item: 1}, expires_in=0)
+    order = ledger.freeze("in time", {item: 1}, expires_in=900)
+    assert Reservation.objects.get(pk=order.pk).expires_at == order.expires_at
+    assert 800 < (order.expires_at - timezone.now()).total_seconds() <= 900
+    assert abs(order.operations.get().created_at - order.created_at).total_seconds() < 100
+    assert ledger.expire() == 1
+    assert states() == {"overdue": "expired", "in time": "frozen"}
+
+
+@only_on("sqlite")
+@pytest.mark.parametrize("day", [(2030, 3, 10), (2030, 11, 3)])
+def test_a_change_of_the_clocks_cuts_no_hold_short(settings, monkeypatch, mug, day):
+    settings.USE_TZ, settings.TIME_ZONE = False, "America/Chicago"
+    placed = datetime.datetime(*day, 1, 55)
+    zone = zoneinfo.ZoneInfo(settings.TIME_ZONE)
+    monkeypatch.setattr(timezone, "now", lambda: placed)
+    order = ledger.freeze("o", {mug: 1}, expires_in=900)
+    for seconds in (0, 600, 899):
+        later = placed.replace(tzinfo=zone).timestamp() + seconds
+        assert datetime.datetime.fromtimestamp(later, zone).replace(tzinfo=None) < order.expires_at

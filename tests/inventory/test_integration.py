@@ -1,0 +1,162 @@
+"""Signals, other databases, async twins, and the app as a Django app."""
+
+import ast
+import asyncio
+from pathlib import Path
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.management import call_command
+from django.db import transaction
+
+from django_distlock import inventory
+from django_distlock.inventory import InvalidInput, OutOfStock, ledger, signals
+from django_distlock.inventory.models import Inventory
+from tests.inventory.helpers import counters, only_on
+
+
+@pytest.fixture
+def heard():
+    events = []
+    names = {getattr(signals, name): name for name in signals.__all__}
+
+    def receiver(signal, sender, using, lines, **details):
+        assert (sender, using) == (Inventory, "default")
+        subject = details.get("reservation") or details["inventory"]
+        events.append((names[signal], str(subject), lines, details.get("reference")))
+
+    for signal in names:
+        signal.connect(receiver)
+    yield events
+    for signal in names:
+        signal.disconnect(receiver)
+
+
+@only_on("sqlite")
+def test_each_step_signals_once(database, heard):
+    for _ in range(2):
+        mug = ledger.restock("MUG", 3, reference="note")
+        ledger.freeze("paid", {mug: 2})
+        ledger.deduct("paid")
+        ledger.refund("paid", {mug: 1}, reference="r")
+    ledger.freeze("overdue", {mug: 2}, expires_in=0)
+    ledger.freeze("cancelled", {mug: 1})
+    ledger.unfreeze("cancelled")
+    ledger.unfreeze("cancelled")
+    assert heard == [
+        ("restocked", "MUG", {mug.pk: 3}, "note"),
+        ("frozen", "paid", {mug.pk: 2}, None),
+        ("deducted", "paid", {mug.pk: 2}, None),
+        ("refunded", "paid", {mug.pk: 1}, "r"),
+        ("frozen", "overdue", {mug.pk: 2}, None),
+        ("expired", "overdue", {mug.pk: 2}, None),
+        ("frozen", "cancelled", {mug.pk: 1}, None),
+        ("unfrozen", "cancelled", {mug.pk: 1}, None),
+    ]
+
+
+@only_on("sqlite")
+def test_signals_wait_for_the_commit(mug, heard):
+    with transaction.atomic():
+        ledger.freeze("rolled back", {mug: 1})
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        ledger.freeze("committed", {mug: 1})
+        with pytest.raises(OutOfStock):
+            ledger.freeze("refused", {mug: 10})
+        assert heard == []
+    assert heard == [("frozen", "committed", {mug.pk: 1}, None)]
+
+
+@only_on("sqlite")
+def test_a_failing_receiver_is_logged_and_the_step_stands(mug, caplog):
+    def receiver(**details):
+        raise RuntimeError("no mail today")
+
+    signals.frozen.connect(receiver)
+    try:
+        assert ledger.freeze("o", {mug: 1}).changed
+    finally:
+        signals.frozen.disconnect(receiver)
+    assert "no mail today" in caplog.text
+
+
+def live_a_life(**using):
+    mug = ledger.restock("MUG", 5, **using)
+    ledger.freeze("overdue", {mug: 5}, expires_in=0, **using)
+    ledger.freeze("paid", {mug: 2}, **using)
+    ledger.deduct("paid", **using)
+    ledger.refund("paid", {mug: 1}, reference="r", **using)
+    ledger.freeze("cancelled", {mug: 1}, **using)
+    ledger.unfreeze("cancelled", **using)
+    ledger.freeze("abandoned", {mug: 1}, expires_in=0, **using)
+    assert ledger.expire(**using) == 1
+    assert ledger.audit(**using) == []
+    assert Inventory.objects.using("other").values_list("available", "used").get() == (4, 1)
+
+
+class PrimaryAndReplica:
+    def db_for_read(self, model, **hints):
+        return "default"
+
+    def db_for_write(self, model, **hints):
+        return "other"
+
+
+# In these two, a query on `default` is an error.
+@pytest.mark.django_db(databases=["other"])
+def test_using():
+    live_a_life(using="other")
+
+
+@pytest.mark.django_db(databases=["other"])
+def test_routers_and_no_reads_from_a_replica(settings):
+    settings.DATABASE_ROUTERS = [PrimaryAndReplica()]
+    live_a_life()
+
+
+@pytest.mark.django_db(databases=["default", "other"])
+def test_stock_from_another_database_is_refused_unless_that_is_a_replica(settings):
+    ledger.restock("MUG", 1, using="other")
+    copy = ledger.restock("MUG", 1)
+    with pytest.raises(InvalidInput, match="from database 'default', but this step uses 'other'"):
+        ledger.freeze("o", {copy: 1}, using="other")
+    settings.DATABASE_ROUTERS = [PrimaryAndReplica()]
+    assert ledger.freeze("o", {copy: 1}).changed
+
+
+@only_on("postgresql")
+def test_async_twins(database):
+    @async_to_sync
+    async def shop():
+        mug = await ledger.arestock("MUG", 5)
+        await asyncio.gather(*(ledger.afreeze(name, {mug: 1}, expires_in=0) for name in "abcd"))
+        await ledger.adeduct("a")
+        await ledger.adeduct("b")
+        await ledger.arefund("b")
+        await ledger.aunfreeze("c")
+        assert (await ledger.aexpire(), await ledger.aaudit()) == (1, [])
+        return mug
+
+    assert counters(shop()) == (4, 0, 1)
+
+
+def test_the_migration_matches_the_models_without_warnings(database, settings):
+    settings.DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
+    call_command("makemigrations", "distlock_inventory", check=True, dry_run=True, verbosity=0)
+    assert Inventory.check(databases=["default"]) == []
+
+
+def test_the_app_imports_neither_the_lock_nor_redis():
+    root = Path(inventory.__file__).parent
+    packages = set()
+    for file in root.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                packages.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level <= len(file.relative_to(root).parts)
+                packages.add("" if node.level else node.module)
+    foreign = {name for name in packages if not name.startswith(inventory.__name__)}
+    assert "django.db" in foreign
+    assert not [name for name in foreign if "distlock" in name or "redis" in name]
