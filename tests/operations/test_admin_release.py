@@ -1,0 +1,214 @@
+from urllib.parse import urlencode
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.db import connection, connections, transaction
+
+from django_distlock import LockLost, LockUnavailable, distlock, held_locks
+from django_distlock.admin import release
+from tests.operations.helpers import (
+    AWKWARD_NAMES,
+    LIST,
+    RELEASE,
+    Html,
+    confirmation,
+    held_names,
+    told,
+)
+from tests.project.models import Account
+from tests.support.holders import hold, pass_through, wait_for_waiters
+from tests.support.processes import hear, tell
+
+
+def test_release_serves_the_waiter_and_is_logged(operator, take, spawn):
+    lease = take("report", ttl=600)
+    waiter = spawn(hold, "report", wait=None)
+    wait_for_waiters("report", 1)
+    (detail,) = Html(operator.get(LIST)).links("report")
+    (link,) = Html(operator.get(detail)).links("Force-release")
+    (confirmed,) = Html(operator.get(link)).find(name="confirmed")
+    assert held_locks()[0].token == lease.token
+
+    response = operator.post(link, {"confirmed": confirmed["value"], "reason": "<b>hung</b>"})
+
+    assert (response.url, told(response)) == (LIST, ["Force-released 1 holder: “report”."])
+    assert held_locks()[0].pid == waiter.pid
+    entry = LogEntry.objects.get()
+    assert (entry.user, entry.object_repr) == (operator.user, "report")
+    assert entry.get_admin_url() == detail
+    assert f"with token {lease.token}. Reason: <b>hung</b>" in Html(operator.get(detail)).text
+
+
+def test_only_the_chosen_holder_of_a_shared_lock_is_evicted(operator, take):
+    first, second = take("prices", shared=True), take("prices", shared=True)
+    choices = [each for each in Html(operator.get(LIST)).choices() if str(first.token) in each]
+    operator.post(RELEASE, confirmation(operator, choices))
+    assert [held.token for held in held_locks()] == [second.token]
+
+
+def test_a_lock_that_changed_hands_is_left_alone(operator, take):
+    moved, freed = take("moved"), take("freed")
+    take("stuck")
+    form = confirmation(operator)
+    moved.release()
+    freed.release()
+    take("moved")
+    assert told(operator.post(RELEASE, form)) == [
+        "Changed hands since it was shown, and was left alone: “moved”.",
+        "Already free, so there was nothing to release: “freed”.",
+        "Force-released 1 holder: “stuck”.",
+    ]
+    assert held_names() == ["moved"]
+    assert [entry.object_repr for entry in LogEntry.objects.all()] == ["stuck"]
+
+
+def test_the_confirmation_does_not_offer_a_later_holder(operator, take):
+    lease = take("report")
+    choices = Html(operator.get(LIST)).choices()
+    lease.release()
+    take("report")
+    response = operator.post(RELEASE, {"holder": choices})
+    assert response.url == LIST
+    assert "Changed hands" in told(response)[0]
+
+
+def test_a_lock_that_changes_hands_during_the_request(operator, take, monkeypatch):
+    lease, evict = take("report"), release.evict
+
+    def evict_late(*arguments):
+        lease.release()
+        take("report")
+        return evict(*arguments)
+
+    monkeypatch.setattr(release, "evict", evict_late)
+    assert "Changed hands" in told(operator.post(RELEASE, confirmation(operator)))[0]
+    assert held_names() == ["report"]
+    assert not LogEntry.objects.exists()
+
+
+def test_what_was_released_before_an_outage_is_logged(operator, take, monkeypatch):
+    take("a", "b")
+    evict = release.evict
+
+    def evict_only_a(name, token):
+        if name != "a":
+            raise LockUnavailable("Redis is unreachable.")
+        return evict(name, token)
+
+    monkeypatch.setattr(release, "evict", evict_only_a)
+    response = operator.post(RELEASE, confirmation(operator))
+    assert len(told(response)) == 2
+    assert [entry.object_repr for entry in LogEntry.objects.all()] == ["a"]
+
+
+@pytest.mark.parametrize("codenames", [(), ("view_heldlock",)])
+def test_releasing_needs_its_own_permission(operator, staff, take, codenames):
+    take("report")
+    form, client = confirmation(operator), staff(*codenames)
+    (detail,) = Html(operator.get(LIST)).links("report")
+    assert client.get(RELEASE, {"holder": form["confirmed"]}).status_code == 403
+    assert client.post(RELEASE, form).status_code == 403
+    assert held_names() == ["report"]
+    for url in (LIST, detail):
+        response = client.get(url)
+        assert response.status_code == (200 if codenames else 403)
+        assert b"Force-release" not in response.content
+
+
+def test_releasing_needs_a_login_a_post_and_a_csrf_token(operator, staff, client, take):
+    take("report")
+    form = confirmation(operator)
+    assert client.post(RELEASE, form).url.startswith("/admin/login/")
+    assert staff("force_release", enforce_csrf_checks=True).post(RELEASE, form).status_code == 403
+    operator.get(RELEASE, form)
+    assert held_names() == ["report"]
+
+
+@pytest.mark.parametrize(
+    "choice", ["61", "61.", "61.x", "6.1", "ff.1", "61.-1", "61." + "9" * 5000]
+)
+def test_a_malformed_choice_is_refused(operator, take, choice):
+    take("a")
+    assert operator.post(RELEASE, {"confirmed": choice}).status_code == 400
+    assert held_names() == ["a"]
+
+
+@pytest.mark.parametrize("reason", ["x" * 501, "nul\0"], ids=["long", "nul"])
+def test_a_bad_reason_is_asked_for_again(operator, take, reason):
+    take("report")
+    page = Html(operator.post(RELEASE, confirmation(operator) | {"reason": reason}))
+    assert page.find(class_="errorlist")
+    assert held_names() == ["report"]
+
+
+def test_the_list_keeps_its_search_across_a_release(operator, take):
+    take("a b")
+    page = Html(operator.get(LIST, {"q": "a b", "o": "name"}))
+    action = page.find(id="changelist-form")[0]["action"]
+    assert told(operator.post(action)) == ["Select the holders to force-release first."]
+    assert operator.post(action, confirmation(operator)).url == f"{LIST}?q=a+b&o=name"
+
+
+def test_a_whole_page_fits_the_limit_on_form_fields(operator, take, settings):
+    settings.DATA_UPLOAD_MAX_NUMBER_FIELDS = 10
+    take([f"job:{number}" for number in range(12)])
+
+    def submit(form):
+        body = urlencode(form | {"csrfmiddlewaretoken": "unchecked"}, doseq=True)
+        return operator.post(RELEASE, body, "application/x-www-form-urlencoded")
+
+    page = Html(submit({"holder": Html(operator.get(LIST)).choices()}))
+    response = submit({"confirmed": page.find(name="confirmed")[0]["value"], "reason": "all"})
+    assert told(response)[0].endswith("and 6 more.")
+    assert len(held_locks()) == 3
+
+
+def test_every_database_logs_any_name(database, staff, take):
+    client = staff("force_release")
+    take(list(AWKWARD_NAMES))
+    client.post(RELEASE, confirmation(client) | {"reason": "🔥"})
+    assert held_locks() == []
+    logged = [entry.change_message.split("“")[1].split("”")[0] for entry in LogEntry.objects.all()]
+    assert sorted(logged) == sorted(AWKWARD_NAMES.values())
+    assert client.get("/admin/").status_code == 200
+
+
+def deposit(pk):
+    with distlock("account"), transaction.atomic():
+        Account.objects.filter(pk=pk).update(balance=1)
+        tell()
+        hear()
+
+
+@pytest.fixture
+def stuck_writer(database, redis, staff, spawn, monkeypatch):
+    """An operator under ATOMIC_REQUESTS, and a holder that has written and not committed."""
+    client = staff("force_release")
+    writer = spawn(deposit, Account.objects.create().pk)
+    writer.hear()
+    monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)
+    return client, writer
+
+
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+def test_the_evicted_holder_is_rolled_back_at_its_commit(stuck_writer, spawn):
+    client, writer = stuck_writer
+    waiter = spawn(pass_through, "account")
+    client.post(RELEASE, confirmation(client))
+    waiter.result()
+    writer.tell()
+    with pytest.raises(LockLost) as lost:
+        writer.result()
+    assert lost.value.rolled_back
+    assert Account.objects.get().balance == 0
+    assert LogEntry.objects.count() == 1
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_holder_that_blocks_the_database_can_be_evicted(stuck_writer, caplog):
+    client, _writer = stuck_writer
+    connection.cursor().execute("PRAGMA busy_timeout = 10")
+    response = client.post(RELEASE, confirmation(client) | {"reason": "hung"})
+    assert held_locks() == []
+    assert "refused the log entry" in told(response)[1]
+    assert "Reason: hung" in caplog.text
