@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import httpx
 
@@ -18,10 +18,12 @@ class Shopper(httpx.Client):
         # Plain HTTP on loopback needs neither a proxy nor the slow loading of certificates.
         super().__init__(base_url=url, limits=limits, timeout=120, trust_env=False, verify=False)
 
-    def arrive(self) -> None:
-        """Get a session and a CSRF token."""
+    def __enter__(self) -> Self:
+        """Get a session and a CSRF token, from a page that is small however big the shop is."""
+        super().__enter__()
         page = self.get("/locks/").raise_for_status()
-        self.headers["X-CSRFToken"] = page.cookies["demo_shop_csrf"]
+        self.headers["X-CSRFToken"] = page.cookies.get("demo_shop_csrf") or ""
+        return self
 
     def submit(self, path: str, **fields: Any) -> str:
         """Post a form that should be accepted, and return the path that it leads to."""

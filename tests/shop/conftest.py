@@ -43,3 +43,9 @@ def new_product(backstage):
         return stock
 
     return create
+
+
+@pytest.fixture
+def shopper(demo):
+    with demo.shopper() as visitor:
+        yield visitor

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from demo_shop.client import Shopper
@@ -68,9 +68,18 @@ class Demo:
         return manage(self.folder, *arguments)
 
     def shopper(self):
-        shopper = Shopper(self.url)
-        shopper.arrive()
-        return shopper
+        """A new visitor, for a `with` block."""
+        return Shopper(self.url)
+
+    def processes(self):
+        """The command lines of all that the demo started, and that still runs."""
+        found = []
+        listing = subprocess.check_output(["ps", "-Aww", "-o", "pid=,stat=,args="], text=True)
+        for pid, state, command in (line.split(maxsplit=2) for line in listing.splitlines()):
+            with suppress(OSError):
+                if os.getsid(int(pid)) == self.process.pid and not state.startswith("Z"):
+                    found.append(command)
+        return found
 
     def stop(self):
         self.process.terminate()

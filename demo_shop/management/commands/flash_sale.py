@@ -52,13 +52,11 @@ class Command(BaseCommand):
         console = Console(file=options.get("stdout"), no_color=options["no_color"], highlight=False)
         console.print(f"{buyers} buyers, {min(buyers, AT_ONCE)} at a time, want {stock} items.\n")
         columns = "{task.description}", BarColumn(), MofNCompleteColumn()
-        shopper = Shopper(url)
         try:
-            with shopper, Progress(*columns, console=console) as progress:
-                shopper.arrive()
+            with Shopper(url) as shopper, Progress(*columns, console=console) as progress:
                 results = [_race(shopper, each, buyers, stock, progress) for each in TITLES]
-        except (httpx.HTTPError, KeyError) as error:
-            raise CommandError(f"The demo does not answer at {url}: {error!r}") from None
+        except httpx.HTTPError as error:
+            raise CommandError(f"The demo does not answer at {url}: {error}") from None
         console.print(_table(results, stock))
         if problems := [each for result in results if (each := _problem(result, buyers, stock))]:
             raise CommandError(" ".join(problems))
@@ -89,7 +87,7 @@ def _race(shopper: Shopper, checkout: str, buyers: int, stock: int, progress: Pr
 
 
 def _table(results: list[Result], stock: int) -> Table:
-    numbers = ("Sold", "Oversold", "Refused", "Requests/s", "p99")
+    numbers = ("Sold", "Oversold", "Refused", "Rate", "p99")
     table = Table("Checkout", *(Column(each, justify="right") for each in numbers), box=box.SIMPLE)
     for result in results:
         oversold = max(0, result.sold - stock)
@@ -98,7 +96,7 @@ def _table(results: list[Result], stock: int) -> Table:
             str(result.sold),
             f"[bold {'red' if oversold else 'green'}]{oversold}",
             str(result.answers["refused"]),
-            f"{result.rate:.0f}",
+            f"{result.rate:.0f}/s",
             f"{result.p99 * 1000:.0f} ms",
         )
     return table

@@ -16,7 +16,12 @@ for (const countdown of document.querySelectorAll("[data-seconds-left]")) {
 }
 
 for (const input of document.querySelectorAll("[data-submit-on-change]")) {
-  input.addEventListener("change", () => input.form.requestSubmit());
+  input.addEventListener("change", () => {
+    if (!input.reportValidity()) return;
+    // The click that ended the edit must not order the old quantity.
+    for (const button of document.querySelectorAll("button")) button.disabled = true;
+    input.form.submit();
+  });
 }
 
 for (const panel of document.querySelectorAll("[data-live]")) {
