@@ -25,7 +25,12 @@ class _LockSignal(Signal):
 
     def announce(self, **details: Any) -> None:
         logger.log(self._level, self._message, details, extra={"lock": details})
-        self.send_robust(sender=None, **details)
+        try:
+            self.send_robust(sender=None, **details)
+        except Exception:
+            # Django lets out the failure of a receiver with no __qualname__, such as a partial,
+            # and cannot call an async receiver from blocking code on an event loop.
+            logger.exception("A receiver of a signal about %r failed.", details["name"])
 
 
 # token, waited
