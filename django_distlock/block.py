@@ -1,8 +1,9 @@
 """One ``with`` block or decorated call, from entry to exit."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, router
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -10,13 +11,15 @@ from django.db.models import Model
 
 from django_distlock.exceptions import LockError, LockLost
 from django_distlock.fencing import FencedTransaction
-from django_distlock.holds import GUARD, Hold, find_hold
+from django_distlock.holds import GUARD, Hold
 from django_distlock.lease import Lease
 from django_distlock.orm import hooks
 from django_distlock.request import Request
 from django_distlock.store import holding
 from django_distlock.store.grant import Grant
-from django_distlock.store.io import IO
+from django_distlock.store.io import IO, finish
+
+R = TypeVar("R")
 
 
 class Block:
@@ -79,9 +82,19 @@ class Block:
         elif isinstance(error, LockLost) and error.name in self.lease.tokens:
             error.rolled_back = self._was_undone(keepers)
 
+    def call(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+        """Run the body of a synchronous block that has been entered, and leave it."""
+        try:
+            result = function(*args, **kwargs)
+        except BaseException as error:
+            finish(self.exit(error))
+            raise
+        finish(self.exit(None))
+        return result
+
     async def _take_holds(self, request: Request) -> None:
         holds, owner = self._holds, request.owner
-        found = [find_hold(owner, name) for name in request.names]
+        found = [request.existing_hold(name) for name in request.names]
         for hold in found:
             if hold:
                 _check_reentry(hold.grant, request)
@@ -155,11 +168,11 @@ def _check_reentry(grant: Grant, request: Request) -> None:
     if held.kind == "shared":
         allowed = wanted.kind == "shared"
     else:
-        allowed = held.limit == 1 or wanted.kind == "counted"
+        allowed = held.limit == 1 or wanted.limit > 1
     if not allowed:
         raise LockError(
-            f"{grant.place.name!r} is held here as a {held.kind} lock, and cannot be upgraded to "
-            f"{wanted.kind}: it would wait for itself. Take the stronger lock first."
+            f"{grant.place.name!r} is held here as a {held.kind} lock, and cannot be upgraded: "
+            "it would wait for itself. Take the stronger lock first."
         )
 
 

@@ -93,13 +93,7 @@ def _wrap_sync(function: Any, recipe: _Recipe, on_busy: Callable[..., Any] | Non
             if on_busy is None:
                 raise
             return on_busy(*args, **kwargs)
-        try:
-            result = function(*args, **kwargs)
-        except BaseException as error:
-            finish(block.exit(error))
-            raise
-        finish(block.exit(None))
-        return _refuse_unstarted(result)
+        return _refuse_unstarted(block.call(function, *args, **kwargs))
 
     return wrapper
 

@@ -25,7 +25,16 @@ def current_owner() -> Owner:
 class Hold:
     """An owner's grant. It lasts while a block is open on it or a transaction keeps it."""
 
-    __slots__ = ("__weakref__", "_key", "commits", "fenced_on", "grant", "rollbacks", "users")
+    __slots__ = (
+        "__weakref__",
+        "_key",
+        "_slot",
+        "commits",
+        "fenced_on",
+        "grant",
+        "rollbacks",
+        "users",
+    )
 
     def __init__(self, owner: Owner, grant: Grant) -> None:
         self.grant = grant
@@ -34,7 +43,10 @@ class Hold:
         self.rollbacks = 0
         self.fenced_on: tuple[str, ...] = ()
         self._key = (grant.store.pid, owner)
-        _held.setdefault(self._key, {})[grant.place.name] = ref(self)
+        # A resumed reader may join one that this owner has, and must not displace it.
+        name = grant.place.name
+        self._slot = grant.owner if find_hold(owner, name) else name
+        _held.setdefault(self._key, {})[self._slot] = ref(self)
 
     def keep_until_end_of(self, connection: BaseDatabaseWrapper) -> None:
         kept = _kept.setdefault(connection, {})
@@ -47,16 +59,16 @@ class Hold:
         self.users -= 1
         if self.users:
             return False
-        mine, name = _held.get(self._key, {}), self.grant.place.name
-        if name in mine and mine[name]() is self:
-            del mine[name]
+        mine = _held.get(self._key, {})
+        if self._slot in mine and mine[self._slot]() is self:
+            del mine[self._slot]
             if not mine:
                 del _held[self._key]
         return True
 
 
 # Weak, so that a hold whose block was cut short by an interrupt is collected, and expires.
-_held: dict[tuple[int, Owner], dict[str, ref[Hold]]] = {}
+_held: dict[tuple[int, Owner], dict[str | bytes, ref[Hold]]] = {}
 _kept: WeakKeyDictionary[BaseDatabaseWrapper, dict[Hold, None]] = WeakKeyDictionary()
 
 

@@ -37,15 +37,13 @@ class NameTemplate:
             self._parts = list(_FORMATTER.parse(template))
         except ValueError as error:
             raise ValueError(f"The lock name {template!r} is no valid template: {error}.") from None
-        parameters = signature.parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         self.fields = [field for _, field, _, _ in self._parts if field is not None]
         for field in self.fields:
             argument = re.split(r"[.\[]", field)[0]
-            if not argument.isidentifier() or not (takes_any or argument in parameters):
+            if not accepts(signature, argument):
                 raise ValueError(
                     f"The lock name {template!r} has the field {{{field}}}, but "
-                    f"{function_name}({', '.join(parameters)}) has no argument {argument!r}."
+                    f"{function_name}({', '.join(signature.parameters)}) has no argument {argument!r}."
                 )
 
     def fill(self, arguments: dict[str, Any]) -> str:
@@ -71,6 +69,12 @@ class NameTemplate:
         if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
             raise ValueError(f"{where} would be a memory address, which no other process shares.")
         return value
+
+
+def accepts(signature: inspect.Signature, argument: str) -> bool:
+    parameters = signature.parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return argument in parameters or (takes_any and argument.isidentifier())
 
 
 def bind(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:

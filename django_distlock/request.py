@@ -1,12 +1,13 @@
+from asyncio import Task
 from collections.abc import Sequence
 from math import inf
-from threading import Thread
 from time import monotonic
 
 from django.db.models import Model
 
 from django_distlock.conf import get_config
-from django_distlock.holds import current_owner
+from django_distlock.exceptions import LockLost
+from django_distlock.holds import Hold, current_owner, find_hold
 from django_distlock.names import label_of
 from django_distlock.options import Default, Options
 from django_distlock.store import acquiring
@@ -14,6 +15,7 @@ from django_distlock.store.base import get_store
 from django_distlock.store.grant import Grant, Terms
 from django_distlock.store.io import IO
 from django_distlock.store.records import describe_holder
+from django_distlock.store.scripts import RELEASE
 
 
 class Request:
@@ -35,13 +37,16 @@ class Request:
         self._ttl = options.ttl or config.ttl
         self._give_up_at = inf if wait is None else monotonic() + wait
 
+    def existing_hold(self, name: str) -> Hold | None:
+        return find_hold(self.owner, name)
+
     async def obtain(self, io: IO, name: str) -> Grant:
         return await acquiring.acquire(io, self.store, name, self.terms(name), self._give_up_at)
 
     def terms(self, name: str, **details: str) -> Terms:
         options, owner = self.options, self.owner
         label = options.label or label_of(name)
-        thread = owner.name if isinstance(owner, Thread) else owner.get_name()
+        thread = owner.get_name() if isinstance(owner, Task) else owner.name
         holder = describe_holder(self.store.pid, options.kind, thread, self._site, label, **details)
         return Terms(
             options.kind, options.limit, self._ttl, options.renew, options.max_hold, label, holder
@@ -55,5 +60,16 @@ class ResumeRequest(Request):
 
     owners: dict[str, bytes]
 
+    def existing_hold(self, name: str) -> Hold | None:
+        return None
+
     async def obtain(self, io: IO, name: str) -> Grant:
-        return await acquiring.resume(io, self.store, name, self.terms(name), self.owners[name])
+        store = self.store
+        try:
+            return await acquiring.resume(io, store, name, self.terms(name), self.owners[name])
+        except LockLost as error:
+            # Whoever resumed the first name has the handle, and frees what is left of it.
+            if name != self.names[0]:
+                rest = [store.call(RELEASE, store.place(n), o) for n, o in self.owners.items()]
+                await acquiring.abandon(io, store, rest, error)
+            raise

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 from time import monotonic
+from typing import Any
 
 from django_distlock.exceptions import LockBusy, LockLost, LockUnavailable
 from django_distlock.signals import lock_acquired, lock_busy
@@ -13,7 +14,7 @@ from django_distlock.store.io import IO
 from django_distlock.store.layout import Place
 from django_distlock.store.link import NotReplicated, unwrap
 from django_distlock.store.records import parse_holder
-from django_distlock.store.scripts import ACQUIRE, RELEASE, TRANSFER, Call, milliseconds
+from django_distlock.store.scripts import ACQUIRE, RELEASE, TRANSFER, Call, is_token, milliseconds
 from django_distlock.store.waiting import Waiter
 
 # How long an exception waits for its clean-up, which goes on without it.
@@ -37,16 +38,28 @@ async def acquire(io: IO, store: Store, name: str, terms: Terms, give_up_at: flo
         raise
 
 
+class Refused(Exception):
+    def __init__(self, reply: Any) -> None:
+        self.reply = reply
+
+
 async def take(
     io: IO, store: Store, name: str, terms: Terms, request: Callable[[Place, bytes], Call]
-) -> Grant | None:
-    """Get a lease from one call, which replies with a token or 0."""
+) -> Grant:
+    """Get a lease from one call, which replies with a token. Any other reply is ``Refused``."""
     place, owner, asked = store.place(name), store.new_owner(), monotonic()
     try:
-        (reply,) = await io.execute(store, [request(place, owner)])
-        if not unwrap(reply):
-            return None
-        return await _begin(io, Grant(store, place, owner, terms, reply, asked), asked)
+        call, started = request(place, owner), asked
+        for _ in range(_SLOW_GRANTS):
+            reply = unwrap((await io.execute(store, [call]))[0])
+            if not is_token(reply):
+                raise Refused(reply)
+            if monotonic() - started < terms.first_lease / 2:
+                return await _begin(io, Grant(store, place, owner, terms, reply, started), asked)
+            started = monotonic()
+        raise _too_slow(terms)
+    except Refused:
+        raise
     except BaseException as error:
         await abandon(io, store, [store.call(RELEASE, place, owner)], error)
         raise
@@ -57,9 +70,10 @@ async def resume(io: IO, store: Store, name: str, terms: Terms, old_owner: bytes
         lease = milliseconds(terms.first_lease)
         return store.call(TRANSFER, place, old_owner, owner, lease, terms.holder)
 
-    if grant := await take(io, store, name, terms, request):
-        return grant
-    raise LockLost(name)
+    try:
+        return await take(io, store, name, terms, request)
+    except Refused:
+        raise LockLost(name) from None
 
 
 async def abandon(io: IO, store: Store, releases: Sequence[Call], cause: BaseException) -> None:
@@ -104,7 +118,7 @@ async def _queue_for(
                     return reply, sent
                 slow_grants += 1
                 if slow_grants == _SLOW_GRANTS:
-                    raise LockUnavailable(f"Redis answers too slowly for a lease of {lease:g} s.")
+                    raise _too_slow(terms)
                 continue
             if isinstance(reply, LockUnavailable):
                 if last_try or not has_queued or isinstance(reply, NotReplicated):
@@ -130,3 +144,7 @@ async def _queue_for(
                     return token, started
     finally:
         del room.waiters[owner]
+
+
+def _too_slow(terms: Terms) -> LockUnavailable:
+    return LockUnavailable(f"Redis answers too slowly for a lease of {terms.first_lease:g} s.")

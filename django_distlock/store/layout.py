@@ -46,6 +46,9 @@ class Layout:
         keys = pack(stem + b"holders:" + raw, stem + b"queue:" + raw, stem + b"waiters:" + raw)
         return Place(name, raw, bucket, keys)
 
+    def marker(self, run: Place, message: bytes) -> bytes:
+        return b"%bmarker:%b:%b" % (self.stems[run.bucket], run.raw_name, message)
+
     def channel(self, process_id: str) -> bytes:
         return f"{self.prefix}:wake:{process_id}".encode()
 

@@ -41,18 +41,21 @@ class Call:
         return b"*%d\r\n%b%b" % (self.count + 2, command, self.packed_arguments)
 
 
-def _is_token(reply: object) -> bool:
+def is_token(reply: object) -> bool:
     return isinstance(reply, int) and reply > 0
 
 
-ACQUIRE = Script("_queue", "acquire", grants=_is_token)
+ACQUIRE = Script("_queue", "acquire", grants=is_token)
 RELEASE = Script("_queue", "release")
 RENEW = Script("renew", grants=any)
 CONFIRM = Script("renew")
 CHECK_IN = Script("_queue", "check_in")
-TRANSFER = Script("transfer", grants=_is_token)
+TRANSFER = Script("transfer", grants=is_token)
 RAISE_TOKEN = Script("raise_token")
 EVICT = Script("_queue", "evict")
 LIST_NAMES = Script("list_names")
 LIST_HOLDERS = Script("_queue", "list_holders")
 LIST_WAITERS = Script("_queue", "list_waiters")
+CLAIM_TASK = Script("_queue", "claim_task")
+START_TASK = Script("_queue", "start_task", grants=is_token)
+MARK_TASK = Script("mark_task")

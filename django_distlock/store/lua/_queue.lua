@@ -37,13 +37,16 @@ end
 -- A direct waiter enters on the message alone, so it gets its whole lease, and is skipped if
 -- nobody listens. Any other gets an offer, which lapses unless it asks again.
 local function hand_over(lock, owner, seen, lease_ms, direct, channel, holder, alone)
+  -- Asked first, since a message also reaches subscribers on replicas, whom PUBLISH does not count.
+  if direct == '1' and redis.pcall('PUBSUB', 'NUMSUB', channel)[2] == 0 then
+    return
+  end
   local token = next_token()
   local heard = redis.pcall('PUBLISH', channel, format('%s %d %d', owner, token, now_us))
   if direct == '0' or type(heard) ~= 'number' then
-    grant(lock, owner, format('%d', seen + SILENCE_MS - now), holder, token, alone)
-  elseif heard > 0 then
-    grant(lock, owner, lease_ms, holder, token, alone)
+    lease_ms = format('%d', seen + SILENCE_MS - now)
   end
+  grant(lock, owner, lease_ms, holder, token, alone)
 end
 
 -- Let waiters in, in order, while there is room.

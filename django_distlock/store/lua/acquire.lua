@@ -9,8 +9,9 @@ local owner, lease_ms, limit, holder, address = ARGV[2], ARGV[3], ARGV[4], ARGV[
 read_clock()
 
 if call('EXISTS', lock.holders, lock.queue) == 0 then
+  local token = next_token() -- first, as a full server refuses only a script's first write
   prune_index()
-  return grant(lock, owner, lease_ms, holder, next_token(), true)
+  return grant(lock, owner, lease_ms, holder, token, true)
 end
 
 local function enter()

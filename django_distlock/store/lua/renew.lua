@@ -5,6 +5,9 @@
 -- Reply  for each: 1 if the owner holds it, else 0
 
 read_clock()
+if ARGV[3] ~= '0' then
+  prune_index() -- a full server allows this write, and then lets the script's others through
+end
 local reply = {}
 for n = 1, #ARGV / 3 do
   local lock, owner, lease_ms = nth_lock(n, ARGV[3 * n - 2]), ARGV[3 * n - 1], ARGV[3 * n]
