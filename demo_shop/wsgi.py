@@ -1,3 +1,4 @@
+import gc
 import os
 
 from django.core.wsgi import get_wsgi_application
@@ -5,4 +6,7 @@ from django.urls import reverse
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "demo_shop.settings")
 application = get_wsgi_application()
-reverse("products")  # Imports the views once, before the server forks.
+
+# Load the views before the server forks, and keep the collector off the memory that it shares.
+reverse("products")
+gc.freeze()
