@@ -55,7 +55,7 @@ def test_without_redis_it_says_so_and_works_until_ctrl_c(start, tmp_path):
 def test_it_uses_the_given_redis_and_leaves_nothing_even_when_killed(start):
     server = start(RedisServer())
     url = f"redis://127.0.0.1:{server.port}/4"
-    demo = start(running_demo(REDIS_URL=url))
+    demo = start(running_demo(REDIS_URL=url, CELERY_BROKER_URL="memory://"))
     assert not any("-server" in process for process in demo.processes())
     with demo.shopper() as shopper:
         shopper.add([("MUG", 1)])

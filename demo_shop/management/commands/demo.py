@@ -65,7 +65,9 @@ class Command(BaseCommand):
         self.stdout.write("\nThe demo has stopped.")
 
     def _run(self, port: int, note: TextIO) -> None:
-        env = os.environ | {"CELERY_SKIP_CHECKS": "1"}  # This command has run them.
+        # Celery prefers variables such as CELERY_BROKER_URL, which would be another project's.
+        env = {name: text for name, text in os.environ.items() if not name.startswith("CELERY_")}
+        env["CELERY_SKIP_CHECKS"] = "1"  # This command has run them.
         with services.listen(port) as listener, Supervisor(env) as supervisor:
             url = f"http://{services.HOST}:{listener.getsockname()[1]}"
             redis_url, redis = self._provide_redis(supervisor)
