@@ -108,6 +108,7 @@ class Store:
                 daemon.stop()
             for link in self.idle_links.copy():
                 link.close()
+            self.topology.close()
 
 
 # By process id, so that a forked child starts afresh even where no fork hook runs (uWSGI).

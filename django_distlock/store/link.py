@@ -9,14 +9,16 @@ from redis import exceptions
 
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.store.scripts import Call, milliseconds
-from django_distlock.store.topology import FAILURES, Connection, Topology
+from django_distlock.store.topology import FAILURES, Connection, ShardSilent, Topology
 
 # One per call: the script's reply, or a LockUnavailable to raise.
 Replies = list[Any]
 
 # The bucket is elsewhere, or on its way there. The script did not run.
 _RELOCATED = (exceptions.AskError, exceptions.TryAgainError)
+_FROM_THE_RIGHT_NODE = (exceptions.NoScriptError, *_RELOCATED)  # But not their subclass, MOVED.
 _RELOCATION_PAUSE = 0.02
+_LONGEST_SEARCH = 0.5
 _LONGEST_REPLICA_WAIT = 1.0
 
 
@@ -56,43 +58,53 @@ class Link:
                 elif isinstance(reply, _RELOCATED):
                     if time.monotonic() > deadline:
                         continue
+                elif isinstance(reply, ShardSilent):
+                    continue
                 elif isinstance(reply, FAILURES) and position not in reconnected:
                     reconnected.add(position)
-                    call.repeated |= not isinstance(reply, exceptions.ResponseError)
+                    call.repeated |= _may_have_run(reply)
                 else:
                     continue
                 again.append(position)
             if not again:
                 return [_translate(reply) for reply in replies]
-            self._prepare_retry([replies[position] for position in again])
+            self._prepare_retry([replies[position] for position in again], timeout)
             retried = self._attempt([calls[position] for position in again], timeout)
             for position, reply in zip(again, retried, strict=True):
                 replies[position] = reply
 
-    def _prepare_retry(self, errors: list[Exception]) -> None:
+    def _prepare_retry(self, errors: list[Exception], timeout: float) -> None:
         if any(isinstance(error, _RELOCATED) for error in errors):
             time.sleep(_RELOCATION_PAUSE)
-        # Behind one address, a proxy or DNS may by now lead to a new primary.
-        if any(isinstance(error, exceptions.ReadOnlyError) for error in errors):
-            self.close()
-        if not all(isinstance(error, exceptions.NoScriptError) for error in errors):
-            self._topology.refresh()
+        # By its text, since Redis 6.2 wraps this error in another.
+        if any("read only replica" in str(error) for error in errors):
+            self._topology.note_demotion()
+        if any(type(error) not in _FROM_THE_RIGHT_NODE for error in errors):
+            self._topology.refresh(_search_time(timeout))
 
     def _attempt(self, calls: Sequence[Call], timeout: float) -> Replies:
         locate = self._topology.locate
-        try:
-            if len(calls) == 1:
+        if len(calls) == 1:
+            try:
                 return self._exchange(locate(calls[0].bucket), calls, timeout)
-            by_node = defaultdict(list)
-            for position, call in enumerate(calls):
-                by_node[locate(call.bucket)].append(position)
-        except FAILURES as error:
-            return [error] * len(calls)
+            except FAILURES as error:
+                return [error]
         replies: Replies = [None] * len(calls)
+        by_node = defaultdict(list)
+        for position, call in enumerate(calls):
+            try:
+                by_node[locate(call.bucket)].append(position)
+            except (ShardSilent, exceptions.SlotNotCoveredError) as error:
+                replies[position] = error
+            except FAILURES as error:
+                return [error] * len(calls)
+        patience = timeout
         for node, positions in by_node.items():
-            answers = self._exchange(node, [calls[position] for position in positions], timeout)
+            answers = self._exchange(node, [calls[position] for position in positions], patience)
             for position, answer in zip(positions, answers, strict=True):
                 replies[position] = answer
+            if isinstance(answers[0], exceptions.TimeoutError):
+                patience = timeout / 4  # Shards often fall silent together, as with their zone.
         return replies
 
     def _exchange(self, node: Hashable, calls: Sequence[Call], timeout: float) -> Replies:
@@ -115,6 +127,8 @@ class Link:
         except FAILURES as error:
             if connection:
                 connection.disconnect()
+            if isinstance(error, exceptions.TimeoutError):
+                self._topology.note_timeout(node, grace=_search_time(timeout))
             return [error] * len(calls)
         self._connections[node] = connection
         return replies
@@ -138,20 +152,41 @@ class Link:
             return
         patience = max(0.001, min(timeout / 2, _LONGEST_REPLICA_WAIT))  # 0 would mean for ever.
         connection.send_command("WAIT", self._replicas, milliseconds(patience))
-        acknowledged = connection.read_response(timeout=timeout)
-        if acknowledged < self._replicas:
-            for position in granted:
-                replies[position] = NotReplicated(
-                    f"Only {acknowledged} of the {self._replicas} required replicas acknowledged "
-                    f'the lease within {patience:g} s (DISTLOCK["REPLICAS"]).'
-                )
+        failure: Exception
+        try:
+            acknowledged = connection.read_response(timeout=timeout)
+        except exceptions.ResponseError as refusal:
+            failure = refusal  # It concerns the grants alone: the batch's releases are done.
+        else:
+            if acknowledged >= self._replicas:
+                return
+            failure = NotReplicated(
+                f"Only {acknowledged} of the {self._replicas} required replicas acknowledged "
+                f'the lease within {patience:g} s (DISTLOCK["REPLICAS"]).'
+            )
+        for position in granted:
+            replies[position] = failure
+
+
+def _search_time(timeout: float) -> float:
+    return min(timeout / 2, _LONGEST_SEARCH)
+
+
+def _may_have_run(error: Exception) -> bool:
+    """A plain ERR can come from halfway through a script, as when its slot is migrating."""
+    refusal = exceptions.ResponseError
+    return type(error) is refusal or not isinstance(error, refusal)
 
 
 def _translate(reply: Any) -> Any:
     if not isinstance(reply, FAILURES):
         return reply
-    refused = isinstance(reply, exceptions.ResponseError)
-    problem = "refused the command" if refused else "is unreachable"
+    if isinstance(reply, _RELOCATED):
+        problem = "is still migrating the lock's slot"
+    elif isinstance(reply, exceptions.ResponseError):
+        problem = "refused the command"
+    else:
+        problem = "is unreachable"
     error = LockUnavailable(f"Redis {problem}: {reply}")
     error.__cause__ = reply
     return error

@@ -4,15 +4,18 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from redis.exceptions import NoPermissionError
+from redis.exceptions import ResponseError
 
 from django_distlock.store.daemon import STOP, Daemon
+from django_distlock.store.layout import BUCKETS
 from django_distlock.store.topology import FAILURES, Connection, Topology
 
 _POLL = 0.5
 _PING_AFTER = 5.0
+# A replica answers pings, yet hears no hand-off: after a failover, the address leads elsewhere.
+_RECONNECT_AFTER = 60.0
 _RETRY = 0.2
-_RETRY_WHEN_DENIED = 30.0
+_RETRY_WHEN_DENIED = 10.0
 
 
 class Listener(Daemon):
@@ -30,6 +33,7 @@ class Listener(Daemon):
         self._channel = channel
         self._on_message = on_message
         self._on_change = on_change
+        self._bucket = 0  # Any node of a Cluster hears every message.
         self.subscribed = False
 
     def start(self) -> None:
@@ -37,9 +41,9 @@ class Listener(Daemon):
             self._start()
 
     def step(self, inbox: "SimpleQueue[Any]") -> bool:
-        pause = _RETRY
+        pause = 0.0
         try:
-            node = self._topology.locate(0)
+            node = self._topology.locate(self._bucket)
             connection = self._topology.connect(node, self._topology.timeout)
             try:
                 self._listen(node, connection, inbox)
@@ -47,30 +51,37 @@ class Listener(Daemon):
                 self.subscribed = False
                 connection.disconnect()
                 self._on_change()
-        except NoPermissionError:
+        except ResponseError:
             pause = _RETRY_WHEN_DENIED
         except FAILURES:
-            pass  # Waiters ask more often meanwhile, and report an outage themselves.
+            # Waiters ask more often meanwhile, and report an outage themselves.
+            pause, self._bucket = _RETRY, (self._bucket + 1) % BUCKETS
         with suppress(Empty):
             return inbox.get(timeout=pause) is not STOP
         return True
 
     def _listen(self, node: Hashable, connection: Connection, inbox: "SimpleQueue[Any]") -> None:
+        # Where releases may not publish, a subscription would only make waiters ask less often.
+        connection.send_command("PUBLISH", self._channel, "")
+        connection.read_response()
         connection.send_command("SUBSCRIBE", self._channel)
         connection.read_response(push_request=True)
         self.subscribed = True
         self._on_change()
-        heard = time.monotonic()
-        while inbox.empty() and self._topology.locate(0) == node:
+        heard = last_message = time.monotonic()
+        while inbox.empty() and self._topology.locate(self._bucket) == node:
             readable = connection.can_read(_POLL)
             if not self.in_own_process():
                 return
             if not readable:
+                if time.monotonic() - last_message > _RECONNECT_AFTER:
+                    return
                 if time.monotonic() - heard < _PING_AFTER:
                     continue
                 # Subscribing again changes nothing, but a dead connection cannot answer it.
                 connection.send_command("SUBSCRIBE", self._channel)
             kind, _, payload = connection.read_response(push_request=True)
             heard = time.monotonic()
-            if kind == b"message":
+            if kind == b"message" and payload:
+                last_message = heard
                 self._on_message(payload)

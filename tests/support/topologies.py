@@ -88,7 +88,8 @@ class Replicated(Deployment):
         self._size = 1 + replicas
 
     def start(self):
-        self.nodes = [self.add(Node()) for _ in range(self._size)]
+        # Sentinel promotes the first of them that it can.
+        self.nodes = [self.add(Node("--replica-priority", 1 + n)) for n in range(self._size)]
         self.follow(self.nodes[0])
         self.nodes[0].await_replicas(self._size - 1)
 
