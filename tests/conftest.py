@@ -8,6 +8,8 @@ from tests.support.databases import create_tables, empty_tables, use_database
 from tests.support.processes import Child
 from tests.support.servers import DATABASE_SERVERS, NotInstalled, RedisServer
 
+pytest_plugins = ["django_distlock.testing.plugin"]
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

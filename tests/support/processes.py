@@ -74,7 +74,10 @@ class Child:
 
     def wait_paused(self):
         assert self.hear() == "pausing"
-        # The child may not have stopped itself yet, and an early SIGCONT would be lost.
+        self.wait_stopped()
+
+    def wait_stopped(self):
+        """The child may not have stopped itself yet, and an early SIGCONT would be lost."""
         while not self._is_stopped():
             pass
 

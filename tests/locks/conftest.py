@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture(autouse=True)
+def _redis(redis):
+    pass
+
+
+@pytest.fixture
+def proxy(redis, settings, start):
+    """Sends this process's locks, and those of later children, through a faulty link."""
+    proxy = start(Proxy(redis.port))
+    settings.CACHES = redis.caches(proxy.url)
+    return proxy
