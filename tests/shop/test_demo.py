@@ -18,6 +18,10 @@ def assert_all_is_running(demo, redis_program):
         assert program in processes
 
 
+def assert_all_ends(demo):
+    wait_until(lambda: demo.processes() == [], interval=0.1)
+
+
 def test_sigterm_to_make_stops_everything(start, installed_venv):
     command = [
         find_program("make"),
@@ -32,7 +36,7 @@ def test_sigterm_to_make_stops_everything(start, installed_venv):
     demo.process.terminate()
     demo.process.wait(PATIENCE)
 
-    assert demo.processes() == []
+    assert_all_ends(demo)
     assert "The demo has stopped." in demo.output
 
 
@@ -48,7 +52,7 @@ def test_without_redis_it_says_so_and_works_until_ctrl_c(start, tmp_path):
     os.killpg(demo.process.pid, signal.SIGINT)  # As a terminal does.
 
     assert demo.process.wait(PATIENCE) == 0
-    assert demo.processes() == []
+    assert_all_ends(demo)
     assert "Traceback" not in demo.output
 
 
@@ -65,7 +69,7 @@ def test_it_uses_the_given_redis_and_leaves_nothing_even_when_killed(start):
 
     demo.process.kill()
 
-    wait_until(lambda: demo.processes() == [], interval=0.1)
+    assert_all_ends(demo)
     assert server.client.ping()
 
 

@@ -19,7 +19,7 @@ from demo_shop.management.arguments import whole_number
 
 USERNAME = "demo"
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _FAKEREDIS = """\
 Neither redis-server nor valkey-server is on PATH, so this runs on fakeredis, an imitation.
