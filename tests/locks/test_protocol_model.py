@@ -21,6 +21,8 @@ SILENCE = 1500
 STEM = Layout("model").stems[0].decode()
 KEYS = [STEM + key for key in ("index", "token", "holders", "queue", "waiters")]
 CLOCK = "local time = call('TIME')"
+# PTTL reads the real clock. The index has the same expiry, to be read against ours.
+TTL, TURNED_TTL = "call('PTTL', lock.holders)", "(call('ZSCORE', index, lock.name) or 0) - now"
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Protocol(RuleBasedStateMachine):
         source = script.by_source.split(b"\r\n", 3)[3].decode()
         assert CLOCK in source
         seconds, milliseconds = divmod(self.model.now, 1000)
-        source = source.replace(CLOCK, "local time = TURNED")
+        source = source.replace(CLOCK, "local time = TURNED").replace(TTL, TURNED_TTL)
         # The clock rides at the end of ARGV, and is taken off before the script reads that.
         source = "local TURNED = {table.remove(ARGV), table.remove(ARGV)}\n" + source
         return self.client.eval(source, 5, *KEYS, "name", *arguments, milliseconds * 1000, seconds)
@@ -191,7 +193,7 @@ class Protocol(RuleBasedStateMachine):
         assert len(set(kinds)) <= 1
         assert kinds.count("exclusive") <= 1
         if live:
-            assert self.client.zscore(KEYS[0], "name")
+            assert self.client.zscore(KEYS[0], "name") >= max(expected.values())
 
         fresh = [int(r[2]) for owner, r in live.items() if self.tokens.get(owner) != int(r[2])]
         assert len(set(fresh)) == len(fresh)
@@ -206,5 +208,5 @@ def test_the_scripts_behave_as_the_model(redis):
         listener.subscribe("model")
         listener.get_message(timeout=10)
         run_state_machine_as_test(
-            Protocol, settings=settings(max_examples=80, stateful_step_count=40)
+            Protocol, settings=settings(max_examples=80, stateful_step_count=40, phases=["generate"])
         )
