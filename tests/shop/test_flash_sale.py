@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from django_distlock.inventory import ledger
-from django_distlock.inventory.models import Inventory
+from django_distlock.inventory.models import InventoryOperation
 from tests.shop.demo import manage
 
 
@@ -17,8 +17,9 @@ def table_of(output):
 
 
 def test_only_the_unprotected_checkout_oversells(demo, backstage):
-    shelves = Inventory.objects.filter(store="").order_by("pk")
-    before = list(shelves.values())
+    # Other tests' holds may expire meanwhile.
+    shelf_log = InventoryOperation.objects.filter(inventory__store="").exclude(kind="expire")
+    before = shelf_log.count()
 
     sale = demo.manage("flash_sale", "--buyers", 200, "--stock", 50)
 
@@ -29,7 +30,7 @@ def test_only_the_unprotected_checkout_oversells(demo, backstage):
     assert sold > 50
     assert (oversold, refused) == (sold - 50, 200 - sold)
     assert table == {"Same code under distlock": (50, 0, 150), "Inventory ledger": (50, 0, 150)}
-    assert list(shelves.values()) == before
+    assert shelf_log.count() == before
     assert ledger.audit() == []
 
 
