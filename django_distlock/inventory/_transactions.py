@@ -37,30 +37,16 @@ def run(
                 _sql.begin_writing(db)
                 return step(db, *args, **kwargs)
         except OperationalError as error:
-            conflict = _conflict_behind(error)
-            if conflict is None:
+            if attempt == retries or not _is_conflict(error):
                 raise
-            if attempt == retries:
-                raise conflict from conflict.__cause__
         attempt += 1
         time.sleep(random.uniform(0, 0.005 * 2**attempt))
 
 
-def _conflict_behind(error: OperationalError) -> BaseException | None:
-    """The deadlock or serialization failure, if it was one.
-
-    InnoDB drops the savepoints along with the transaction, so inside the caller's transaction
-    Django's failure to roll back to one hides the real error.
-    """
-    suspect: BaseException | None = error
-    if error.args[:1] == (1305,) and error.__cause__:
-        suspect = error.__cause__.__context__
-    if not isinstance(suspect, OperationalError):
-        return None
-    cause = suspect.__cause__
-    sqlstate = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None)
-    code = next(iter(suspect.args), None)
-    return suspect if sqlstate in _POSTGRESQL_CONFLICTS or code in _MYSQL_CONFLICTS else None
+def _is_conflict(error: OperationalError) -> bool:
+    """Whether it is a deadlock or a serialization failure."""
+    sqlstate = getattr(error.__cause__, "sqlstate", getattr(error.__cause__, "pgcode", None))
+    return sqlstate in _POSTGRESQL_CONFLICTS or next(iter(error.args), None) in _MYSQL_CONFLICTS
 
 
 def announce(db: BaseDatabaseWrapper, signal: Signal, **details: Any) -> None:

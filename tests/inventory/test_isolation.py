@@ -115,6 +115,7 @@ def test_a_deadlock_is_retried_unless_the_caller_owns_the_transaction(
 
 def buy(lines):
     with transaction.atomic():
+        ledger.unfreeze("earlier work")  # Without any, InnoDB does free a savepoint's locks.
         ledger.freeze("o", lines)
         return ledger.deduct("o").changed
 
@@ -129,3 +130,15 @@ def test_an_order_for_nearly_everything_does_not_wait_for_the_rest(database, spa
     with transaction.atomic():
         ledger.freeze("open", {other: 1})
         assert spawn(buy, dict.fromkeys(items, 1)).result()
+
+
+@only_on("postgresql", "mariadb")
+def test_a_buyer_holds_no_stock_while_waiting_for_an_overdue_order(mug, cap, spawn):
+    ledger.freeze("overdue", {mug: 1, cap: 5}, expires_in=0)
+    with transaction.atomic():
+        Reservation.objects.select_for_update().get(reference="overdue")
+        buyer = spawn(buy, {mug: 1, cap: 1})
+        wait_until(waiters)
+        ledger.unfreeze("overdue")
+    assert buyer.result()
+    assert (counters(mug), counters(cap)) == ((9, 0, 1), (4, 0, 1))

@@ -11,7 +11,7 @@ from django.db import connection, transaction
 from django_distlock.inventory import InventoryError, _transactions, ledger
 from django_distlock.inventory.models import Inventory, InventoryOperation
 from tests.inventory.helpers import counters
-from tests.support.processes import hear, tell
+from tests.support.processes import Child, hear, tell
 
 pytestmark = [
     pytest.mark.usefixtures("new_tables"),
@@ -39,13 +39,14 @@ def outcome(name, *args):
     return "changed" if changed else "repeat"
 
 
-def racer(in_transaction):
+def racer():
     _transactions._ATTEMPTS = 1
     connection.ensure_connection()
     tell("ready")
     while True:
+        script, in_transaction = hear()
         outcomes = []
-        for step in hear():
+        for step in script:
             with transaction.atomic() if in_transaction else nullcontext():
                 outcomes.append(outcome(*step))
         tell(outcomes)
@@ -54,27 +55,49 @@ def racer(in_transaction):
 class Track:
     """Processes that are kept between races, so that they start together."""
 
-    def __init__(self, spawn, in_transaction):
-        self.racers = [spawn(racer, in_transaction) for _ in range(4)]
+    def __init__(self):
+        self.racers = [Child(racer) for _ in range(4)]
+        self.running = []
+        self.in_transaction = False
         for child in self.racers:
             child.hear()
 
     def start(self, *scripts):
         self.running = self.racers[: len(scripts)]
         for child, script in zip(self.running, scripts, strict=True):
-            child.tell(script)
+            child.tell((script, self.in_transaction))
 
     def finish(self):
-        return [result for child in self.running for result in child.hear()]
+        results = [result for child in self.running for result in child.hear()]
+        self.running = []
+        return results
 
     def race(self, *steps):
         self.start(*([step] for step in steps))
         return self.finish()
 
+    def close(self):
+        for child in self.racers:
+            child.kill()
+
+
+@pytest.fixture(scope="module")
+def idle_tracks():
+    tracks = {}
+    yield tracks
+    for track in tracks.values():
+        track.close()
+
 
 @pytest.fixture
-def track(request, database, spawn):
-    yield Track(spawn, in_transaction=request.param == "atomic")
+def track(request, database, idle_tracks):
+    track = idle_tracks.pop(database, None) or Track()
+    track.in_transaction = request.param == "atomic"
+    yield track
+    if track.running:
+        track.close()
+    else:
+        idle_tracks[database] = track
     assert ledger.audit() == []
 
 
@@ -121,12 +144,13 @@ def test_a_step_sent_four_times_counts_once(track):
         assert Counter(track.race(*[("restock", number, 5, Options(reference="r"))] * 4)) == once
         item = Inventory.objects.get(sku=number)
         for step in (
+            ("restock", number, -1, Options(reference="broken")),
             ("freeze", number, {item: 3}),
             ("deduct", number),
             ("refund", number, {item: 1}, Options(reference="r")),
         ):
             assert Counter(track.race(*[step] * 4)) == once
-        assert counters(item) == (3, 0, 2)
+        assert counters(item) == (2, 0, 2)
 
 
 def test_deliveries_of_a_new_item_add_up(track):
