@@ -60,10 +60,15 @@ class Node(RedisServer):
         """Wait until that many replicas have all that was written so far. `key` is scratch."""
 
         def acknowledged():
+            # WAIT can count a new replica that is not yet being sent any writes.
+            info = self.client.info("replication")
+            streaming = sum(
+                info[f"slave{n}"]["offset"] > 1 for n in range(info["connected_slaves"])
+            )
             # WAIT covers only what precedes its own connection's last write.
             pipeline = self.client.pipeline(transaction=False)
             pipeline.set(key, 1).delete(key)
-            return pipeline.wait(count, 100).execute()[-1] >= count
+            return min(streaming, pipeline.wait(count, 100).execute()[-1]) >= count
 
         wait_until(acknowledged)
 
