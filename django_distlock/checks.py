@@ -17,6 +17,7 @@ from redis import ConnectionPool, ResponseError
 
 from django_distlock.conf import get_config
 from django_distlock.middleware import LockErrorMiddleware
+from django_distlock.store.base import get_store
 from django_distlock.store.layout import BUCKETS, Layout
 from django_distlock.store.topology import FAILURES, Topology, cache_settings, find_topology
 
@@ -46,7 +47,7 @@ def check_settings(**kwargs: Any) -> Messages:
         message = str(error) if is_explained else f"CACHES[{alias!r}] cannot be loaded: {error!r}"
         return [checks.Error(message, hint=hint, id="distlock.E002")]
     try:
-        _topology()
+        find_topology(alias, Layout(get_config().prefix))
     except (ImproperlyConfigured, ImportError, TypeError, ValueError) as error:
         message = f"CACHES[{alias!r}] does not describe a connection: {error}"
         hint = "Correct its LOCATION and OPTIONS, which are django-redis's."
@@ -92,7 +93,7 @@ def check_own_database(**kwargs: Any) -> Messages:
 def check_eviction_policy(**kwargs: Any) -> Messages:
     if check_settings():
         return []
-    topology, policies = _topology(), set()
+    topology, policies = get_store().topology, set()
     messages: Messages = []
     try:
         for node in {topology.locate(bucket) for bucket in range(BUCKETS)}:
@@ -110,11 +111,6 @@ def check_eviction_policy(**kwargs: Any) -> Messages:
         hint = "Set maxmemory-policy to noeviction, or keep locks on a server that has it."
         messages.append(checks.Warning(message, hint=hint, id="distlock.W003"))
     return messages
-
-
-def _topology() -> Topology:
-    config = get_config()
-    return find_topology(config.cache, Layout(config.prefix))
 
 
 def _is_ours(path: str) -> bool:
