@@ -40,7 +40,7 @@ def checkbox(page, name):
 
 
 def wait_for_refreshes(page):
-    page.wait_for_function("(goal) => requests >= goal", arg=page.evaluate("requests") + 3)
+    page.wait_for_function("(goal) => requests >= goal", arg=page.evaluate("requests") + 2)
 
 
 def test_the_list_follows_the_locks_and_keeps_the_selection(page, take):

@@ -27,6 +27,13 @@ def test_the_list_shows_holders_and_waiters(operator, take, spawn):
     assert [cell.text for cell in page.find("td", class_="distlock-contended")] == ["1"]
 
 
+def test_the_list_never_walks_the_keyspace(operator, take, redis):
+    take("report")
+    redis.client.config_resetstat()
+    assert Html(operator.get(LIST)).names() == ["report"]
+    assert not {"cmdstat_keys", "cmdstat_scan"} & redis.client.info("commandstats").keys()
+
+
 def test_search_filter_and_order(operator, take):
     for name, options in [("b:Old", {}), ("c:mid", {"shared": True}), ("a:new", {"limit": 2})]:
         take(name, **options)

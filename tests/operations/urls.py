@@ -6,7 +6,7 @@ from tests.project.models import AccountProxy
 
 
 class QuickAdmin(HeldLockAdmin):
-    refresh_seconds = 0.05
+    refresh_seconds = 0.2
 
 
 custom_site = admin.AdminSite(name="custom")
