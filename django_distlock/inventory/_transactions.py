@@ -3,7 +3,6 @@
 import random
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from django.db import OperationalError, connections, transaction
@@ -50,5 +49,9 @@ def _is_conflict(error: OperationalError) -> bool:
 
 
 def announce(db: BaseDatabaseWrapper, signal: Signal, **details: Any) -> None:
+    def send() -> None:
+        signal.send_robust(Inventory, using=db.alias, **details)
+
     # A receiver's error is logged: raised, it would make a committed step look refused.
-    db.on_commit(partial(signal.send_robust, Inventory, using=db.alias, **details))
+    # send_robust alone lets out that of a receiver with no __qualname__, such as a partial.
+    db.on_commit(send, robust=True)

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -69,7 +70,9 @@ def test_signals_wait_for_the_commit(mug, heard):
 
 
 @only_on("sqlite")
-def test_a_failing_receiver_is_logged_and_the_step_stands(mug, caplog):
+@pytest.mark.parametrize("wrap", [lambda function: function, partial])
+def test_a_failing_receiver_is_logged_and_the_step_stands(mug, caplog, wrap):
+    @wrap
     def receiver(**details):
         raise RuntimeError("no mail today")
 
