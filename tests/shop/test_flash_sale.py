@@ -12,7 +12,9 @@ from tests.shop.demo import manage
 
 def table_of(output):
     """Sold, oversold and refused, by checkout."""
-    rows = re.findall(r"^ +([A-Za-z, ]+?) +(\d+) +(\d+) +(\d+) +\d+ +\d+ ms", output, re.MULTILINE)
+    rows = re.findall(
+        r"^ +([A-Za-z, ]+?) +(\d+) +(\d+) +(\d+) +\d+/s +\d+ ms", output, re.MULTILINE
+    )
     return {title: tuple(map(int, numbers)) for title, *numbers in rows}
 
 
