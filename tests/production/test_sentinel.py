@@ -12,7 +12,8 @@ from tests.production.helpers import (
     use_every_feature,
 )
 from tests.support.holders import TTL, is_free, leftovers, pass_through, wait_for_waiters
-from tests.support.topologies import Sentinel, Watched
+from tests.support.topologies import SERVICE, Node, Sentinel, Watched
+from tests.support.waiting import wait_until
 
 NEVER = 600
 
@@ -96,6 +97,15 @@ def test_a_silent_sentinel_is_passed_over(watched, start, settings):
     settings.CACHES = watched.caches([silent, watched.sentinel])
     with silent.frozen():
         assert is_free("job")
+
+
+def test_a_sentinel_that_cannot_see_its_primary_is_passed_over(watched, start, settings):
+    former_primary = start(Node())
+    former_primary.stop()
+    stale = start(Sentinel(former_primary, down_after=0.1))
+    wait_until(lambda: stale.client.sentinel_masters()[SERVICE]["is_sdown"])
+    settings.CACHES = watched.caches([stale, watched.sentinel])
+    assert is_free("job")
 
 
 def test_an_unknown_service_is_named(watched, settings):

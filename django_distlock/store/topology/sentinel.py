@@ -4,6 +4,7 @@ from time import monotonic
 from typing import Any
 
 from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
+from redis.utils import str_if_bytes
 
 from django_distlock.store.topology.scout import Scout
 from django_distlock.store.topology.single import FAILURES, Connection, Topology
@@ -72,9 +73,9 @@ class SentinelTopology(Topology):
         address = sentinel.sentinel_get_master_addr_by_name(self._service, return_responses=True)
         if not (state and address):
             raise MasterNotFoundError("that service is unknown")
-        promoted = address != (state["ip"], state["port"])
+        primary = (str_if_bytes(address[0]), address[1])
+        promoted = primary != (state["ip"], state["port"])
         # A sentinel that cannot see its primary may be the one that is cut off, and out of date.
         if not (promoted or self._manager.check_master_state(state, self._service)):
             raise MasterNotFoundError("it is down")
-        primary: Hashable = address
         return primary
