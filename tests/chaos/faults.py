@@ -30,6 +30,11 @@ def stop_holder_after_write(crew, redis):
         time.sleep(1.3 * TTL)
 
 
+def stop_holder_at_commit(crew, redis):
+    with crew.caught_at(Step.COMMITTING):
+        time.sleep(1.5 * TTL)
+
+
 def kill_holder(crew, redis):
     with crew.caught_at(Step.WRITTEN) as holder:
         crew.replace(holder)
@@ -109,6 +114,7 @@ def stop_primary(crew, redis):
 FAULTS = (
     stop_holder_after_read,
     stop_holder_after_write,
+    stop_holder_at_commit,
     kill_holder,
     kill_between_commit_and_report,
     kill_waiter,

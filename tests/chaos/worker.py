@@ -27,7 +27,8 @@ class Step(IntEnum):
     WAITING = 1
     READ = 2
     WRITTEN = 3
-    COMMITTED = 4
+    COMMITTING = 4
+    COMMITTED = 5
 
 
 def under_distlock(source, target):
@@ -66,6 +67,11 @@ def work(lock, seed, journal, panel):
             panel.trap = Step.NONE
             pause()
 
+    def commit(send=connection._commit):
+        reach(Step.COMMITTING)  # Every check has passed, and only the fence's row lock is left.
+        send()
+
+    connection._commit = commit
     with open(journal, "a", buffering=1) as lines:
 
         def note(id, **facts):
