@@ -34,7 +34,8 @@ def _refuse_unsuitable(function: Any, targets: tuple[Any, ...] | None, options: 
             f"distlock decorates a function or a method, not {function!r}. "
             "For a class-based view, decorate its methods."
         )
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    inner = inspect.unwrap(function)  # As under @contextmanager.
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise TypeError(
             "distlock cannot decorate a generator function: the lock would be freed before "
             "the body ran. Use a with block inside it."
@@ -52,43 +53,58 @@ class _Recipe:
         original = inspect.unwrap(function)
         while isinstance(original, partial):
             original = original.func
-        named = view_class_of(function) or original
-        named = named if hasattr(named, "__qualname__") else type(named)
-        title = f"{named.__module__}.{named.__qualname__}"
+        title = _title_of(function, original)
         code = getattr(original, "__code__", None)
         self._site = f"{code.co_filename}:{code.co_firstlineno}" if code else title
         self._signature = signature_of(function)
-        self._targets: list[Any] = [title] if targets is None else []
+        self._fixed: list[Any] = [title] if targets is None else []
+        self._templates = []
         for target in targets or ():
-            if isinstance(target, str):
-                target = NameTemplate(target, self._signature, named.__qualname__)
-            self._targets.append(target)
+            if not isinstance(target, str):
+                self._fixed.append(target)
+            elif (template := NameTemplate(target, self._signature, title)).fields:
+                self._templates.append(template)
+            else:
+                self._fixed.append(template.fill({}, []))
         if not options.label and targets and all(isinstance(each, str) for each in targets):
             options = replace(options, label=", ".join(targets))
         self._options = options
 
-    def targets_for(self, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    def resolve(self, args: Any, kwargs: Any) -> tuple[list[str], list[Model]]:
+        """The call's names, and the instances that they were made from."""
+        targets = self._fixed
+        instances: list[Model] = []
         if self._options.key:
-            return flatten((self._options.key(*args, **kwargs),))
-        templates = [each for each in self._targets if isinstance(each, NameTemplate)]
-        needs_arguments = any(template.fields for template in templates)
-        arguments = bind(self._signature, args, kwargs) if needs_arguments else {}
-        return tuple(
-            each.fill(arguments) if isinstance(each, NameTemplate) else each
-            for each in self._targets
-        )
+            targets = list(flatten((self._options.key(*args, **kwargs),)))
+        elif self._templates:
+            arguments = bind(self._signature, args, kwargs)
+            targets = targets + [each.fill(arguments, instances) for each in self._templates]
+        instances += [each for each in targets if isinstance(each, Model)]
+        return sorted({name_of(target) for target in targets}), instances
 
-    def request(self, targets: tuple[Any, ...]) -> Request:
-        instances = [each for each in targets if isinstance(each, Model)]
-        names = sorted({name_of(target) for target in targets})
+    def request(self, names: list[str], instances: list[Model]) -> Request:
         return Request(names, instances, self._options, self._site)
+
+
+def _title_of(function: Any, original: Any) -> str:
+    named = view_class_of(function) or original
+    # method_decorator on an inherited method, such as dispatch, is not to share one lock with
+    # every other view. The class that it was applied to has a wrapper of that method.
+    bound = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+    if isinstance(bound, partial) and inspect.ismethod(bound.func):
+        for cls in type(bound.func.__self__).__mro__:
+            wrapper = vars(cls).get(original.__name__)
+            if getattr(wrapper, "__wrapped__", None) is bound.func.__func__:
+                return f"{cls.__module__}.{cls.__qualname__}.{original.__name__}"
+    named = named if hasattr(named, "__qualname__") else type(named)
+    return f"{named.__module__}.{named.__qualname__}"
 
 
 def _wrap_sync(function: Any, recipe: _Recipe, on_busy: Callable[..., Any] | None) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        request, block = recipe.request(recipe.targets_for(args, kwargs)), Block(BLOCKING)
+        block = Block(BLOCKING, recipe.request(*recipe.resolve(args, kwargs)))
         try:
-            finish(block.enter(request))
+            finish(block.enter())
         except LockBusy:
             if on_busy is None:
                 raise
@@ -101,12 +117,12 @@ def _wrap_sync(function: Any, recipe: _Recipe, on_busy: Callable[..., Any] | Non
 def _wrap_async(function: Any, recipe: _Recipe, on_busy: Callable[..., Any] | None) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         try:
-            targets = recipe.targets_for(args, kwargs)
+            resolved = recipe.resolve(args, kwargs)
         except SynchronousOnlyOperation:  # The name needs a query, as request.user does.
-            targets = await sync_to_async(recipe.targets_for)(args, kwargs)
-        request, block = recipe.request(targets), Block(ASYNCIO)
+            resolved = await sync_to_async(recipe.resolve)(args, kwargs)
+        block = Block(ASYNCIO, recipe.request(*resolved))
         try:
-            await block.enter(request)
+            await block.enter()
         except LockBusy:
             if on_busy is None:
                 raise

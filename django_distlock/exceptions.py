@@ -1,6 +1,9 @@
 class LockError(Exception):
     """The root of every error about a lock."""
 
+    # Private: set when it leaves a block that has committed work, so that no retry is invited.
+    _follows_commit = False
+
 
 class LockBusy(LockError):
     """Others held the lock for the whole wait. The body did not run."""

@@ -4,6 +4,8 @@ from typing import Any
 from django_distlock.durations import Duration, seconds
 from django_distlock.exceptions import LockError, LockLost
 from django_distlock.handles import make_handle
+from django_distlock.holds import Hold
+from django_distlock.orm.hooks import open_transactions
 from django_distlock.store import holding
 from django_distlock.store.grant import Grant
 from django_distlock.store.io import ASYNCIO, BLOCKING, IO, finish
@@ -73,3 +75,28 @@ class Lease:
         if any(grant.ended for grant in self._grants):
             raise LockError("This lease has been released or detached already.")
         return make_handle(self._grants, await holding.detach(io, self._grants, duration))
+
+
+class BlockLease(Lease):
+    """Can be ended by hand only when no other block or transaction relies on it."""
+
+    __slots__ = ("_holds", "_until_commit")
+
+    def __init__(self, grants: Sequence[Grant], holds: Sequence[Hold], until_commit: bool) -> None:
+        self._grants = grants
+        self._holds = holds
+        self._until_commit = until_commit
+
+    async def _release(self, io: IO) -> None:
+        self._require_sole_use()
+        if self._until_commit and any(h.users for h in self._holds) and open_transactions():
+            raise LockError("This lease is held until the commit. Leave its block instead.")
+        await super()._release(io)
+
+    async def _detach(self, io: IO, ttl: Duration | None) -> dict[str, Any]:
+        self._require_sole_use()
+        return await super()._detach(io, ttl)
+
+    def _require_sole_use(self) -> None:
+        if any(hold.users > 1 for hold in self._holds):
+            raise LockError("Another block or a transaction relies on this lease too.")

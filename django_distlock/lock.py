@@ -11,7 +11,7 @@ from django.db.models import Model
 
 from django_distlock.block import Block
 from django_distlock.decorator import decorate
-from django_distlock.exceptions import LockBusy
+from django_distlock.exceptions import LockBusy, LockLost
 from django_distlock.holds import Owner, current_owner, find_hold
 from django_distlock.lease import Lease
 from django_distlock.names import name_of
@@ -107,8 +107,9 @@ class Lock:
         return Request(names, instances, self._options, site)
 
     async def _enter(self, io: IO, site: str) -> Lease:
-        request, block = self._request(site), Block(io)
-        lease = await block.enter(request)
+        request = self._request(site)
+        block = Block(io, request)
+        lease = await block.enter()
         self._push_block(request.owner, block)
         return lease
 
@@ -116,13 +117,12 @@ class Lock:
         self._blocks.setdefault(owner, []).append(block)
 
     def _pop_block(self) -> Block | None:
-        owner = current_owner()
-        if owner not in self._blocks:
-            # A generator or a fixture may be finished by another thread or task than began it.
-            if len(self._blocks) != 1:
-                raise RuntimeError("A shared distlock object must be left where it was entered.")
-            (owner,) = self._blocks
-        blocks = self._blocks[owner]
+        # A generator or a fixture may be finished by another thread or task than began it.
+        owners = list(self._blocks)
+        owner = owners[0] if len(owners) == 1 else current_owner()
+        blocks = self._blocks.get(owner)
+        if not blocks:
+            raise RuntimeError("A shared distlock object must be left where it was entered.")
         if len(blocks) == 1:
             del self._blocks[owner]
         return blocks.pop()
@@ -136,7 +136,9 @@ class Lock:
                 grants.append(await request.obtain(io, name))
             lease = Lease(grants)
             lease.check()
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, LockLost):
+                error.rolled_back = True  # No work has been done under it.
             await holding.release(io, grants)
             raise
         return lease

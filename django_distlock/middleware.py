@@ -42,6 +42,9 @@ class LockErrorMiddleware(MiddlewareMixin):
             detail = _("The service is unavailable. Try again in a moment.")
         else:
             return None
+        if exception._follows_commit:  # From a nested lock or an on_commit callback.
+            detail = _("Only part of the request was done. Check before you repeat it.")
+            return self._respond(request, status, "partly_done", detail)
         response = self._respond(request, status, code, detail)
         response["Retry-After"] = str(self.retry_after)
         return response

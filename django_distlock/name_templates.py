@@ -43,16 +43,20 @@ class NameTemplate:
             if not accepts(signature, argument):
                 raise ValueError(
                     f"The lock name {template!r} has the field {{{field}}}, but "
-                    f"{function_name}({', '.join(signature.parameters)}) has no argument {argument!r}."
+                    f"{function_name}({', '.join(signature.parameters)}) has no {argument!r}."
                 )
 
-    def fill(self, arguments: dict[str, Any]) -> str:
+    def fill(self, arguments: dict[str, Any], instances: list[Model]) -> str:
+        """Fields that are model instances are added to ``instances``."""
         pieces = []
         for literal, field, spec, conversion in self._parts:
             pieces.append(literal)
             if field is not None:
-                value = _FORMATTER.convert_field(self._value(field, arguments), conversion)
-                pieces.append(format(value, spec or ""))
+                value = self._value(field, arguments)
+                if isinstance(value, Model):
+                    instances.append(value)
+                    value = name_of(value)
+                pieces.append(format(_FORMATTER.convert_field(value, conversion), spec or ""))
         return "".join(pieces)
 
     def _value(self, field: str, arguments: dict[str, Any]) -> Any:
@@ -63,8 +67,6 @@ class NameTemplate:
             raise ValueError(f"{where} cannot be filled from this call: {error!r}.") from error
         if value is None or getattr(value, "is_anonymous", None) is True:
             raise ValueError(f"{where} is {value}, so all such callers would share one lock.")
-        if isinstance(value, Model):
-            return name_of(value)
         kind: Any = value.__class__
         if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
             raise ValueError(f"{where} would be a memory address, which no other process shares.")

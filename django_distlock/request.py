@@ -7,7 +7,7 @@ from django.db.models import Model
 
 from django_distlock.conf import get_config
 from django_distlock.exceptions import LockLost
-from django_distlock.holds import Hold, current_owner, find_hold
+from django_distlock.holds import Hold, current_owner, find_hold, held
 from django_distlock.names import label_of
 from django_distlock.options import Default, Options
 from django_distlock.store import acquiring
@@ -26,6 +26,8 @@ class Request:
     def __init__(
         self, names: Sequence[str], instances: Sequence[Model], options: Options, site: str
     ) -> None:
+        if options.refresh and names and not instances:
+            raise TypeError(f"refresh=True reloads model instances, and {names} names none.")
         config = get_config()
         wait = config.wait if options.wait is Default.SETTING else options.wait
         self.names = names
@@ -37,8 +39,10 @@ class Request:
         self._ttl = options.ttl or config.ttl
         self._give_up_at = inf if wait is None else monotonic() + wait
 
-    def existing_hold(self, name: str) -> Hold | None:
-        return find_hold(self.owner, name)
+    def existing_holds(self) -> dict[str, Hold]:
+        if not held:
+            return {}
+        return {name: hold for name in self.names if (hold := find_hold(self.owner, name))}
 
     async def obtain(self, io: IO, name: str) -> Grant:
         return await acquiring.acquire(io, self.store, name, self.terms(name), self._give_up_at)
@@ -60,8 +64,8 @@ class ResumeRequest(Request):
 
     owners: dict[str, bytes]
 
-    def existing_hold(self, name: str) -> Hold | None:
-        return None
+    def existing_holds(self) -> dict[str, Hold]:
+        return {}
 
     async def obtain(self, io: IO, name: str) -> Grant:
         store = self.store

@@ -8,6 +8,7 @@ from kombu.utils import json as wire_json
 
 KEY_HEADER = "distlock_key"
 DEFERRALS_HEADER = "distlock_deferrals"
+SERIALIZER_HEADER = "distlock_serializer"
 
 
 def wire_form(value: Any, what: str) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 
 from celery.exceptions import Ignore, Reject, TaskPredicate
 from celery.signals import task_postrun, task_revoked
-from kombu.exceptions import OperationalError
+from kombu.exceptions import EncodeError, OperationalError
 
 from django_distlock.block import Block
 from django_distlock.celery import keys
 from django_distlock.celery.sending import claim_life, tolerating_outage
-from django_distlock.exceptions import LockUnavailable
+from django_distlock.exceptions import LockLost, LockUnavailable
 from django_distlock.options import Options
 from django_distlock.request import Request
 from django_distlock.signals import logger
@@ -54,13 +54,13 @@ class Delivery(DirectRequest):
     def enter(self, publish: Callable[..., Any]) -> Block:
         """Return the entered block, or dispose of the message and raise ``Ignore``."""
         while True:
-            block = Block(BLOCKING)
+            block = Block(BLOCKING, self)
             try:
-                finish(block.enter(self))
+                finish(block.enter())
                 return block
             except NotStarted as refusal:
                 self._drop_if_needless(refusal)
-            except LockUnavailable as error:
+            except (LockUnavailable, LockLost) as error:
                 logger.warning("%s is deferred. %s", self._title(), error)
             self._defer(publish)
 
@@ -102,16 +102,19 @@ class Delivery(DirectRequest):
             raise Ignore
 
     def _defer(self, publish: Callable[..., Any]) -> None:
-        """Send the message again, as it is, for later. Returns only if the broker is down."""
+        """Send the message again, as it is, for later. Returns only if it cannot be sent."""
         deferrals = keys.header(self._context, keys.DEFERRALS_HEADER) or 0
         longest = min(self._ttl / 3, _LONGEST_DEFERRAL)
         delay = min(_FIRST_DEFERRAL * 2 ** min(deferrals, 10), longest) * random.uniform(0.5, 1)
         options = self._task.signature_from_request(self._context, countdown=delay).options
         ours = {keys.KEY_HEADER: self._digest, keys.DEFERRALS_HEADER: deferrals + 1}
         options["headers"] = options["headers"] | ours
+        options |= {name: self._context.get(name) for name in ("argsrepr", "kwargsrepr")}
+        if serializer := keys.header(self._context, keys.SERIALIZER_HEADER):
+            options["serializer"] = serializer
         try:
             publish(self._context.args, self._context.kwargs, **options)
-        except (OperationalError, *FAILURES) as error:
+        except (OperationalError, EncodeError, *FAILURES) as error:
             # The message may be acknowledged already, so this worker has the only copy.
             logger.warning("%s waits here, as it cannot be sent again: %s", self._title(), error)
             time.sleep(longest)
@@ -134,10 +137,13 @@ def _message_of(task: Any, context: Any, digest: str) -> Message:
 
 
 @task_postrun.connect
-def _mark_finished(task: Any, **kwargs: object) -> None:
-    delivery = task.request.get("distlock_finishing")
+def _after_run(task: Any, **kwargs: object) -> None:
+    context = task.request
+    delivery = context.get("distlock_finishing")
     if delivery and sys.exception() is None:
         delivery.mark_finished()
+    elif not (context.get("distlock_entered") or context.is_eager):  # before_start raised.
+        _drop_claim(task, context)
 
 
 @task_revoked.connect

@@ -13,6 +13,7 @@ from celery.utils.time import maybe_make_aware
 
 from django_distlock.durations import LONGEST, SHORTEST_LEASE
 from django_distlock.exceptions import LockError, LockUnavailable
+from django_distlock.holds import current_owner, find_hold
 from django_distlock.signals import logger
 from django_distlock.store.tasks import Message, Twin
 
@@ -34,7 +35,9 @@ class DuplicateTask(LockError):
 
 def find_twin(task: Any, message: Message, holder: bytes) -> Twin | None:
     """Return a twin that the caller can rely on, or else take the claim."""
-    yield_to_run, pause = task.unique_until == "finished", 0.001
+    # A run that sends itself again wants another run, not its own result.
+    yield_to_run = task.unique_until == "finished" and not find_hold(current_owner(), message.name)
+    pause = 0.001
     while twin := message.claim(holder, SENDING_LIFE, yield_to_run=yield_to_run):
         if twin.state == "sending":  # Its publish may yet fail, and this call would be lost.
             time.sleep(pause)

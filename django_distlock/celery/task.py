@@ -90,6 +90,8 @@ class UniqueTaskMixin(_Base):
         task_id = task_id or str(uuid4())
         headers = {**(options.get("headers") or {}), keys.KEY_HEADER: digest}
         headers.pop(keys.DEFERRALS_HEADER, None)  # A retry starts its back-off afresh.
+        if serializer := options.get("serializer"):
+            headers[keys.SERIALIZER_HEADER] = serializer  # A worker cannot tell, to defer it.
         options["headers"] = headers
         publish = partial(super().apply_async, args, kwargs, task_id=task_id, **options)
         if self.on_duplicate == "queue" or self.app.conf.task_always_eager:
@@ -127,8 +129,9 @@ class UniqueTaskMixin(_Base):
             block = delivery.enter(publish=super().apply_async)
             body = partial(delivery.run, body)
         else:
-            name, block = keys.lock_name(self.name, self._digest(args, kwargs)), Block(BLOCKING)
-            finish(block.enter(DirectRequest(self, name, self._lock_options())))
+            name = keys.lock_name(self.name, self._digest(args, kwargs))
+            block = Block(BLOCKING, DirectRequest(self, name, self._lock_options()))
+            finish(block.enter())
         return block.call(self._with_lease, block.lease, body)
 
     def _with_lease(self, lease: Lease, body: Any) -> Any:

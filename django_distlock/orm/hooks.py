@@ -48,7 +48,7 @@ def open_transactions() -> list[BaseDatabaseWrapper]:
     """This thread's connections that are inside a transaction, whose end will be reported."""
     found = [each for each in connections.all(initialized_only=True) if in_transaction(each)]
     for connection in found:
-        _hooks_of(connection).follow_test_blocks()
+        _hooks_of(connection).prepare_to_keep()
     return found
 
 
@@ -136,6 +136,7 @@ class _Hooks:
         self._connection = connection
         self._observer = observer
         self._has_pending_work = False
+        self._autocommit_follows = False
         # Under a TestCase, the savepoint that stands for the transaction now ending.
         self._ending_savepoint: str | None = None
         self._original = {name: getattr(connection, name) for name in self.METHODS}
@@ -148,11 +149,18 @@ class _Hooks:
         if not self._connection.in_atomic_block:  # Inside one, Django refuses the call.
             self._allow_commit(undo=self._roll_back_or_close)
         self._original["commit"]()
-        self._ended()
+        self._has_pending_work = False
+        if self._autocommit_follows:
+            self._connection.run_on_commit.insert(0, (set(), self._ended, False))
+        else:
+            self._ended()
 
     def rollback(self) -> None:
         self._original["rollback"]()
-        self._undone()
+        self._has_pending_work = False
+        self._observer.on_undone(self._connection)
+        if not self._autocommit_follows:
+            self._ended()
 
     def close(self) -> None:
         was_open = in_transaction(self._connection)
@@ -167,11 +175,23 @@ class _Hooks:
         """Turning it on ends a manual transaction, which SQLite and MySQL then commit."""
         if autocommit and self._has_pending_work and not self._connection.in_atomic_block:
             self._allow_commit(undo=self._roll_back_or_close)
-        self._original["set_autocommit"](autocommit, *args, **kwargs)
-        if autocommit:
-            self._ended()
+        try:
+            self._original["set_autocommit"](autocommit, *args, **kwargs)
+        finally:
+            if autocommit and (self._autocommit_follows or not in_transaction(self._connection)):
+                self._ended()
 
-    def follow_test_blocks(self) -> None:
+    def prepare_to_keep(self) -> None:
+        """An ``atomic`` block's end is reported once it has turned autocommit back on.
+
+        Before that, a query by a signal's receiver would open a new transaction.
+        """
+        connection = self._connection
+        self._follow_test_blocks()
+        if connection.atomic_blocks and not connection.atomic_blocks[0]._from_testcase:
+            self._autocommit_follows = connection.commit_on_exit
+
+    def _follow_test_blocks(self) -> None:
         """Under a TestCase only the depth of the blocks shows where a transaction would end."""
         blocks = self._connection.atomic_blocks
         if blocks and blocks[0]._from_testcase and not isinstance(blocks, _ReportingStack):
@@ -219,13 +239,13 @@ class _Hooks:
         self._ended()
 
     def _ended(self) -> None:
-        self._has_pending_work = False
+        self._has_pending_work = self._autocommit_follows = False
         self._ending_savepoint = None
         self._observer.after_transaction(self._connection)
 
     def _execute(self, execute: Callable[..., Any], sql: Any, *args: Any) -> Any:
         if self._observer.is_watching() and not self.muted:
-            self.follow_test_blocks()
+            self._follow_test_blocks()
             if not (isinstance(sql, str) and _STORES_NOTHING.match(sql)):
                 if in_transaction(self._connection):
                     self._has_pending_work = True

@@ -1,8 +1,10 @@
 import inspect
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 from django.contrib.auth.models import AnonymousUser
+from django.utils.decorators import method_decorator
 
 from django_distlock import LockBusy, distlock, held_locks
 from tests.project.models import Account
@@ -123,7 +125,7 @@ async def async_generator():
     yield
 
 
-@pytest.mark.parametrize("function", [generator, async_generator])
+@pytest.mark.parametrize("function", [generator, async_generator, contextmanager(generator)])
 def test_generator_functions_are_refused(function):
     with pytest.raises(TypeError, match="generator function"):
         distlock(function)
@@ -141,3 +143,18 @@ def test_a_coroutine_that_would_run_unlocked_is_refused():
     with pytest.raises(TypeError, match="after the lock was freed"):
         distlock("name")(lambda: later())()
     assert held() == []
+
+
+def test_a_bare_lock_on_an_inherited_method_is_named_after_the_decorated_class():
+    class Base:
+        def run(self):
+            return held()
+
+    @method_decorator(distlock, name="run")
+    class Decorated(Base):
+        pass
+
+    class Child(Decorated):
+        pass
+
+    assert Decorated().run() == Child().run() == [f"{__name__}.{Decorated.__qualname__}.run"]

@@ -91,6 +91,7 @@ def test_reentry_takes_no_second_place(outer, inner):
         ({"shared": True}, {}),
         ({"shared": True}, {"limit": 2}),
         ({"limit": 2}, {}),
+        ({"limit": 1}, {}),
         ({"limit": 2}, {"limit": 1}),
     ],
 )

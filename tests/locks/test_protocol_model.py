@@ -208,5 +208,6 @@ def test_the_scripts_behave_as_the_model(redis):
         listener.subscribe("model")
         listener.get_message(timeout=10)
         run_state_machine_as_test(
-            Protocol, settings=settings(max_examples=80, stateful_step_count=40, phases=["generate"])
+            Protocol,
+            settings=settings(max_examples=80, stateful_step_count=40, phases=["generate"]),
         )

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from django_distlock import LockBusy, distlock, held_locks
+from django_distlock import LockBusy, LockLost, distlock, held_locks
 from django_distlock.store.inspection import waiters_of
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.waiting import wait_until
@@ -186,3 +186,11 @@ def test_a_thousand_names_and_none(redis):
     with distlock([]) as lease:
         assert (lease.tokens, lease.lost) == ({}, False)
     assert leftovers(redis) == []
+
+
+@pytest.mark.parametrize("take", ["__enter__", "acquire"])
+def test_a_lease_that_ends_while_the_next_name_is_awaited(take):
+    distlock("b", ttl=1.5, renew=False).acquire()
+    with pytest.raises(LockLost) as caught:
+        getattr(distlock("a", "b", max_hold=0.5), take)()
+    assert (caught.value.name, caught.value.rolled_back, held_locks()) == ("a", True, [])

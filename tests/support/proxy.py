@@ -22,12 +22,14 @@ class Proxy:
         return self
 
     def __exit__(self, *exc_info):
-        self._close(self._listener)
-        self.cut()
+        for connection in [self._listener, *self._sockets]:
+            self._shut(connection)
+            connection.close()
 
     def cut(self):
-        while self._sockets:
-            self._close(self._sockets.pop())
+        # Not closed yet, as other threads are still using them.
+        for connection in self._sockets.copy():
+            self._shut(connection)
 
     def lose_reply(self, marker):
         """Let the next request that holds `marker` run, then cut its connection unanswered."""
@@ -57,8 +59,8 @@ class Proxy:
             while data := source.recv(65536):
                 if not self.silent and passes(data, fault):
                     sink.sendall(data)
-        self._close(source)
-        self._close(sink)
+        self._shut(source)
+        self._shut(sink)
 
     def _request(self, data, fault):
         for rule in self._rules:
@@ -78,7 +80,6 @@ class Proxy:
         return True
 
     @staticmethod
-    def _close(connection):
+    def _shut(connection):
         with suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
-        connection.close()

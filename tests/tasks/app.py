@@ -23,6 +23,7 @@ app = Celery("tests", set_as_current=False, fixups=[])
 app.conf.update(
     broker_url=CONFIG.get("broker"),
     result_backend=CONFIG.get("backend"),
+    accept_content=["json", "pickle"],
     worker_prefetch_multiplier=1,
     worker_lost_wait=0.5,
     broker_transport_options={"polling_interval": 0.05},
@@ -44,6 +45,7 @@ def work(task, key):
             "retries": request.retries,
             "delivery": request.delivery_info,
             "headers": request.headers,
+            "argsrepr": request.get("argsrepr"),
         }
         client.rpush("journal", json.dumps(entry | {"event": "start"}))
         while client.exists(f"gate:{key}"):
@@ -106,6 +108,16 @@ def work_briefly(task, key):
         client.rpush("journal", json.dumps({"event": "end", "key": key, "pid": os.getpid()}))
 
 
+def send_again_once(task, key):
+    work(task, key)
+    if not task.request.parent_id:
+        task.delay(key)
+
+
+def refuse_to_start(*args):
+    raise PermissionError
+
+
 DURABLE = {"acks_late": True, "reject_on_worker_lost": True}
 
 plain = unique("plain")
@@ -125,6 +137,8 @@ autoretrying = unique(
     on_duplicate="raise",
 )
 replacing = unique("replacing", replace_once, **DURABLE)
+rescheduling = unique("rescheduling", send_again_once)
+unprepared = unique("unprepared", before_start=refuse_to_start)
 writing = unique("writing", write_after_gate)
 with_lease = unique("with_lease", report_token)
 brief = unique("brief", work_briefly, ignore_result=True, **DURABLE)

@@ -26,7 +26,7 @@ def run_worker(broker, caches, database, *arguments, backend=True):
     with log.open("w") as output:
         process = subprocess.Popen(
             [sys.executable, "-m", "celery", "-A", "tests.tasks.app", "worker", *quiet, *arguments],
-            env=os.environ | {"WORKER_CONFIG": json.dumps(config)},
+            env=os.environ | {"WORKER_CONFIG": json.dumps(config), "C_FORCE_ROOT": "1"},
             stdout=output,
             stderr=output,
             start_new_session=True,

@@ -56,7 +56,9 @@ def test_the_key_is_the_same_on_both_sides_of_the_wire_and_in_every_release(defi
     f = define()
     f.delay(value)
     assert f.delay(wire_json.loads(wire_json.dumps(dict(reversed(value.items()))))).duplicate
-    assert [held.name for held in held_locks()] == ["task:f:675043f624fea8d38396bdb3921cd226:queued"]
+    assert [held.name for held in held_locks()] == [
+        "task:f:675043f624fea8d38396bdb3921cd226:queued"
+    ]
 
 
 def test_the_header(define, monkeypatch):

@@ -282,3 +282,26 @@ def test_with_redis_down_the_sender_raises_and_the_worker_defers(runs, lock_serv
     finally:
         lock_server.start()
     assert (get(result), runs.events("a")) == ("a", ONCE)
+
+
+def test_a_failure_before_the_start_frees_the_claim(runs):
+    with pytest.raises(PermissionError):
+        get(tasks.unprepared.delay("a"))
+    wait_until(lambda: not held_locks())
+
+
+def test_a_task_may_send_itself_again(runs):
+    tasks.rescheduling.delay("a")
+    wait_until(lambda: runs.events("a") == 2 * ONCE and not held_locks())
+
+
+def test_a_deferral_keeps_the_serializer_and_hides_what_was_hidden(runs, worker_log):
+    runs.shut("a")
+    tasks.plain.delay("a")
+    runs.wait_for_start("a")
+    options = {"serializer": "pickle", "argsrepr": "(hidden)", "task_id": "pickled"}
+    deferred = tasks.plain.apply_async(["a", {1, 2}], **options)
+    wait_for_deferral(worker_log, deferred.id)
+    runs.open("a")
+    get(deferred)
+    assert runs.entries("a", "start")[1]["argsrepr"] == "(hidden)"

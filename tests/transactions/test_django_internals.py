@@ -63,3 +63,14 @@ def test_execute_wrapper_removes_the_last(database):
         connection.execute_wrappers.insert(0, repr)
     assert connection.execute_wrappers.pop(0) is repr
     assert print not in connection.execute_wrappers
+
+
+def test_a_callback_can_be_put_first(database):
+    order = []
+    with transaction.atomic():
+        assert connection.commit_on_exit is True
+        transaction.on_commit(lambda: order.append("theirs"))
+        connection.run_on_commit.insert(
+            0, (set(), lambda: order.append(connection.autocommit), False)
+        )
+    assert order == [True, "theirs"]

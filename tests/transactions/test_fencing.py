@@ -244,3 +244,15 @@ def test_no_names_is_a_plain_transaction(account):
     with distlock([], atomic=True):
         assert connection.in_atomic_block
     assert not Fence.objects.exists()
+
+
+@ON_ONE
+def test_a_loss_also_stops_the_blocks_writes_to_another_open_transaction(account, other_database):
+    def work():
+        lock = distlock("account", atomic=True, ttl=0.5, renew=False)
+        with transaction.atomic("other"), suppress(LockLost), lock:
+            Account.objects.using("other").create()
+            time.sleep(0.5)
+
+    assert loss_from(work).rolled_back
+    assert not Account.objects.using("other").exists()

@@ -118,3 +118,11 @@ def test_a_deleted_row_raises_and_frees_the_lock(account):
         pass
     assert not distlock(account).locked()
     assert transaction.get_autocommit()
+
+
+@ON_ONE
+def test_an_instance_in_a_template_is_refreshed(account):
+    store(5)
+    assert distlock("pay:{one}", refresh=True)(lambda one: one.balance)(account) == 5
+    with pytest.raises(TypeError, match="names none"):
+        distlock("pay:{one.pk}", refresh=True)(lambda one: None)(account)

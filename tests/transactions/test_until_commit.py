@@ -1,19 +1,19 @@
 """A plain lock is kept until the transaction ends, and guards its commit."""
 
-import asyncio
 import time
 import uuid
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
-from asgiref.sync import sync_to_async
 from django.db import DatabaseError, Error, connection, connections, transaction
 from django.http import HttpResponse
 from django.test import Client, override_settings
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
 
-from django_distlock import LockLost, distlock, force_release
+from django_distlock import LockError, LockLost, distlock, force_release
+from django_distlock.middleware import LockErrorMiddleware
+from django_distlock.signals import lock_lost, lock_released
 from django_distlock.store import holding
 from tests.project.models import Account, Transfer
 from tests.support.holders import is_free, wait_for_waiters
@@ -283,25 +283,6 @@ def test_with_redis_silent_the_deadline_decides(account, redis, settings, start)
     assert balance() == 1
 
 
-def lose_an_async_lock_before_a_commit():
-    @transaction.atomic
-    def write():
-        store(1)
-        force_release("account")
-
-    async def main():
-        await sync_to_async(balance)()  # Connects before the process has taken any lock.
-        async with distlock("account"):
-            await sync_to_async(write)()
-
-    asyncio.run(main())
-
-
-def test_an_async_block_guards_its_tasks_commits(account, spawn):
-    assert loss_from(spawn(lose_an_async_lock_before_a_commit).result).rolled_back
-    assert balance() == 0
-
-
 def commit_without_locks():
     with transaction.atomic():
         store(1)
@@ -318,3 +299,67 @@ def test_code_that_takes_no_lock_pays_nothing(account, spawn, redis):
         commit_without_locks()
     assert [query["sql"].split()[0] for query in queries] == ["BEGIN", "UPDATE", "COMMIT"]
     assert "cmdstat_evalsha" not in redis.client.info("commandstats")
+
+
+@pytest.mark.parametrize("lose", [False, True], ids=["released", "lost"])
+def test_a_receiver_may_use_the_database(account, lose):
+    def audit(**details):
+        with suppress(KeyError), transaction.atomic():
+            raise KeyError
+        Account.objects.create(balance=99)
+
+    called, signal = [], lock_lost if lose else lock_released
+    signal.connect(audit)
+    with pytest.raises(LockLost) if lose else nullcontext(), transaction.atomic():
+        with distlock("account"):
+            transaction.on_commit(lambda: called.append(True))
+        if lose:
+            force_release("account")
+    signal.disconnect(audit)
+    assert (bool(called), transaction.get_autocommit()) == (not lose, True)
+    assert Account.objects.filter(balance=99).count() == 1
+
+
+def lose_a_nested_lock():
+    with distlock("inner", atomic=True):
+        force_release("inner")
+
+
+def meet_a_busy_lock():
+    distlock("inner", renew=False).acquire()
+    distlock("inner", wait=0).acquire()
+
+
+@ON_ONE
+@pytest.mark.parametrize("trouble", [lose_a_nested_lock, meet_a_busy_lock])
+@pytest.mark.parametrize("atomic", [False, True])
+def test_no_retry_is_invited_after_an_outer_block_has_committed(account, rf, trouble, atomic):
+    def work():
+        with distlock("outer", atomic=atomic):
+            store(1)
+            transaction.on_commit(trouble)
+
+    with pytest.raises(LockError) as caught:
+        work()
+    response = LockErrorMiddleware(print).process_exception(rf.post("/"), caught.value)
+    assert balance() == 1
+    if trouble is meet_a_busy_lock:
+        assert (response.status_code, response.get("Retry-After")) == (409, None)
+        assert b"partly_done" in response.content
+    else:
+        assert (response, caught.value.rolled_back) == (None, False)
+
+
+@ON_ONE
+def test_a_blocks_lease_is_not_ended_by_hand_under_those_who_rely_on_it(database):
+    with distlock("account"), distlock("account") as inner:
+        for end in (inner.release, inner.detach):
+            with pytest.raises(LockError, match="relies on"):
+                end()
+    with transaction.atomic(), distlock("account") as lease:
+        with pytest.raises(LockError, match="until the commit"):
+            lease.release()
+        assert not is_free("account")
+    with distlock("account") as lease:
+        lease.release()
+        assert is_free("account")
