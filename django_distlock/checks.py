@@ -103,6 +103,8 @@ def check_eviction_policy(**kwargs: Any) -> Messages:
         message = f"Redis could not be asked for its maxmemory-policy: {error}"
         hint = "Run this check where the locks' Redis can be reached."
         messages.append(checks.Info(message, hint=hint, id="distlock.I001"))
+    finally:
+        topology.close()
     if evicting := sorted(policies - {"", "noeviction"}):
         message = (
             f"Redis has maxmemory-policy {', '.join(evicting)}, so it may drop a held lock "

@@ -46,9 +46,15 @@ def in_transaction(connection: Any) -> bool:
 
 def open_transactions() -> list[BaseDatabaseWrapper]:
     """This thread's connections that are inside a transaction, whose end will be reported."""
-    found = [each for each in connections.all(initialized_only=True) if in_transaction(each)]
-    for connection in found:
-        _hooks_of(connection).prepare_to_keep()
+    if not _autocommit_off and hasattr(_this_thread, "is_hooked"):
+        return []  # Looking connections up would be a tenth of the cost of a lock.
+    found = []
+    for connection in connections.all(initialized_only=True):
+        hooks = _hooks_of(connection)  # It may have connected before this module was imported.
+        if in_transaction(connection):
+            hooks.prepare_to_keep()
+            found.append(connection)
+    _this_thread.is_hooked = True
     return found
 
 
@@ -80,6 +86,9 @@ def observe(observer: Observer) -> None:
 _observer: Observer | None = None
 _unhooked: WeakSet[BaseDatabaseWrapper] = WeakSet()
 _hooking = threading.Lock()
+_this_thread = threading.local()
+# The ids of the connections that may be in a transaction, in any thread.
+_autocommit_off: set[int] = set()
 
 
 @receiver(connection_created)
@@ -144,6 +153,8 @@ class _Hooks:
             setattr(connection, name, getattr(self, name))
         # First, because ``execute_wrapper()`` removes the last one when its block ends.
         connection.execute_wrappers.insert(0, self._execute)
+        if connection.connection is not None and not connection.autocommit:
+            _autocommit_off.add(id(connection))
 
     def commit(self) -> None:
         if not self._connection.in_atomic_block:  # Inside one, Django refuses the call.
@@ -178,7 +189,9 @@ class _Hooks:
         try:
             self._original["set_autocommit"](autocommit, *args, **kwargs)
         finally:
-            if autocommit and (self._autocommit_follows or not in_transaction(self._connection)):
+            if not autocommit:  # Only now: the call may have connected, and so turned it on.
+                _autocommit_off.add(id(self._connection))
+            elif self._autocommit_follows or not in_transaction(self._connection):
                 self._ended()
 
     def prepare_to_keep(self) -> None:
@@ -187,6 +200,7 @@ class _Hooks:
         Before that, a query by a signal's receiver would open a new transaction.
         """
         connection = self._connection
+        _autocommit_off.add(id(connection))
         self._follow_test_blocks()
         if connection.atomic_blocks and not connection.atomic_blocks[0]._from_testcase:
             self._autocommit_follows = connection.commit_on_exit
@@ -241,6 +255,8 @@ class _Hooks:
     def _ended(self) -> None:
         self._has_pending_work = self._autocommit_follows = False
         self._ending_savepoint = None
+        if self._connection.autocommit or self._connection.connection is None:
+            _autocommit_off.discard(id(self._connection))
         self._observer.after_transaction(self._connection)
 
     def _execute(self, execute: Callable[..., Any], sql: Any, *args: Any) -> Any:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from redis.exceptions import ResponseError
+from redis.exceptions import ResponseError, TimeoutError
 
 from django_distlock.store.daemon import STOP, Daemon
 from django_distlock.store.layout import BUCKETS
@@ -44,7 +44,7 @@ class Listener(Daemon):
         pause = 0.0
         try:
             node = self._topology.locate(self._bucket)
-            connection = self._topology.connect(node, self._topology.timeout)
+            connection = self._topology.connect(node, _POLL)
             try:
                 self._listen(node, connection, inbox)
             finally:
@@ -69,18 +69,21 @@ class Listener(Daemon):
         self.subscribed = True
         self._on_change()
         heard = last_message = time.monotonic()
-        while inbox.empty() and self._topology.locate(self._bucket) == node:
-            readable = connection.can_read(_POLL)
-            if not self.in_own_process():
-                return
-            if not readable:
-                if time.monotonic() - last_message > _RECONNECT_AFTER:
+        while (
+            self.in_own_process() and inbox.empty() and self._topology.locate(self._bucket) == node
+        ):
+            try:
+                kind, _, payload = connection.read_response(
+                    push_request=True, disconnect_on_error=False
+                )
+            except TimeoutError:
+                now = time.monotonic()
+                if now - last_message > _RECONNECT_AFTER or now - heard > 2 * _PING_AFTER:
                     return
-                if time.monotonic() - heard < _PING_AFTER:
-                    continue
-                # Subscribing again changes nothing, but a dead connection cannot answer it.
-                connection.send_command("SUBSCRIBE", self._channel)
-            kind, _, payload = connection.read_response(push_request=True)
+                if now - heard > _PING_AFTER and self.in_own_process():
+                    # Subscribing again changes nothing, but a dead connection cannot answer it.
+                    connection.send_command("SUBSCRIBE", self._channel)
+                continue
             heard = time.monotonic()
             if kind == b"message" and payload:
                 last_message = heard

@@ -1,5 +1,6 @@
 """The Lua scripts, and calls to them packed for the wire."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha1
@@ -15,12 +16,16 @@ def milliseconds(duration: float) -> bytes:
     return b"%d" % (duration * 1000 + 0.5)
 
 
+def _read(name: str) -> bytes:
+    source = (files(__package__) / "lua" / f"{name}.lua").read_bytes()
+    return re.sub(rb"(?m)^--#include (\w+)", lambda line: _read(line[1].decode()), source)
+
+
 class Script:
     """``grants`` tells from a reply whether the script started or prolonged a lease."""
 
-    def __init__(self, *parts: str, grants: Callable[[Any], bool] | None = None) -> None:
-        folder = files(__package__) / "lua"
-        source = b"\n".join((folder / f"{part}.lua").read_bytes() for part in ("_holders", *parts))
+    def __init__(self, name: str, grants: Callable[[Any], bool] | None = None) -> None:
+        source = _read(name)
         self.by_digest = pack(b"EVALSHA", sha1(source, usedforsecurity=False).hexdigest().encode())
         self.by_source = pack(b"EVAL", source)
         self.grants = grants
@@ -45,17 +50,17 @@ def is_token(reply: object) -> bool:
     return isinstance(reply, int) and reply > 0
 
 
-ACQUIRE = Script("_queue", "acquire", grants=is_token)
-RELEASE = Script("_queue", "release")
+ACQUIRE = Script("acquire", grants=is_token)
+RELEASE = Script("release")
 RENEW = Script("renew", grants=any)
 CONFIRM = Script("renew")
-CHECK_IN = Script("_queue", "check_in")
+CHECK_IN = Script("check_in")
 TRANSFER = Script("transfer", grants=is_token)
 RAISE_TOKEN = Script("raise_token")
-EVICT = Script("_queue", "evict")
+EVICT = Script("evict")
 LIST_NAMES = Script("list_names")
-LIST_HOLDERS = Script("_queue", "list_holders")
-LIST_WAITERS = Script("_queue", "list_waiters")
-CLAIM_TASK = Script("_queue", "claim_task")
-START_TASK = Script("_queue", "start_task", grants=is_token)
+LIST_HOLDERS = Script("list_holders")
+LIST_WAITERS = Script("list_waiters")
+CLAIM_TASK = Script("claim_task")
+START_TASK = Script("start_task", grants=is_token)
 MARK_TASK = Script("mark_task")

@@ -58,11 +58,13 @@ class Model:
                     self.holders[head.owner] = (head, self.now + head.lease)
                 elif head.reach == "offer":
                     self.holders[head.owner] = (head, head.seen + SILENCE)
-            self.queue.pop(0)
+            if self.queue.pop(0).owner in self.live() and head.kind == "exclusive":
+                return
 
     def acquire(self, caller, stay):
         caller.seen = self.now
-        if caller.owner not in self.live():
+        exclusive = any(held.kind == "exclusive" for held, _ in self.live().values())
+        if caller.owner not in self.live() and not exclusive:
             self.serve()
         if caller.owner in self.live() or (not self.queue and self.has_room(caller)):
             self.holders[caller.owner] = (caller, self.now + caller.lease)

@@ -40,4 +40,4 @@ def is_free(*names, **options):
 
 def leftovers(server):
     """Every key but the buckets' last tokens, which are meant to stay."""
-    return [key for key in server.client.keys() if not key.endswith("}:token")]
+    return [key for key in server.client.scan_iter() if not key.endswith("}:token")]

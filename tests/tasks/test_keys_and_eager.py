@@ -10,8 +10,9 @@ import pytest
 from celery import Celery, Task
 from kombu.utils import json as wire_json
 
-from django_distlock import LockBusy, LockError, distlock, held_locks
+from django_distlock import LockBusy, LockError, LockUnavailable, distlock, held_locks
 from django_distlock.celery import UniqueTask, UniqueTaskMixin
+from tests.support.servers import RedisServer
 
 
 def example(x, y=2, **more):
@@ -144,3 +145,9 @@ def test_the_rest_imports_without_celery():
         "import django_distlock.cache, django_distlock.middleware, django_distlock.inventory.ledger"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_full_server_takes_no_claim(define, start, settings):
+    settings.CACHES = start(RedisServer("--maxmemory", 1)).caches()
+    with pytest.raises(LockUnavailable, match="maxmemory"):
+        define().delay(1)

@@ -2,10 +2,12 @@
 
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import pytest
 from django.db import DatabaseError, Error, connection, connections, transaction
+from django.db.backends.signals import connection_created
 from django.http import HttpResponse
 from django.test import Client, override_settings
 from django.test.utils import CaptureQueriesContext
@@ -130,6 +132,8 @@ def test_it_is_freed_when_the_connection_is_killed(account):
 
 @pytest.mark.parametrize(("ending", "stored"), [("commit", 1), ("rollback", 0), ("close", 0)])
 def test_with_autocommit_off(account, ending, stored):
+    with distlock("account"):
+        connection.close()
     transaction.set_autocommit(False)
     with distlock("account"):
         store(1)
@@ -363,3 +367,23 @@ def test_a_blocks_lease_is_not_ended_by_hand_under_those_who_rely_on_it(database
     with distlock("account") as lease:
         lease.release()
         assert is_free("account")
+
+
+def keep_in_a_thread_that_connected_unseen():
+    """As when the package is first imported by a request, in a threaded server."""
+    connection_created.receivers.clear()
+
+    def work():
+        with transaction.atomic():
+            with distlock("account"):
+                pass
+            kept = not is_free("account")
+        return kept, is_free("account")
+
+    with distlock("first"), ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+@ON_ONE
+def test_a_connection_older_than_the_package_keeps_its_locks(database, spawn):
+    assert spawn(keep_in_a_thread_that_connected_unseen).result() == (True, True)

@@ -1,4 +1,5 @@
--- Shared by the scripts below: a lock's holders. docs/architecture.md describes the layout.
+-- Included by the scripts: a lock's holders. docs/architecture.md describes the layout.
+-- Lua builds these functions on every run, so a script's quickest way out precedes its includes.
 --
 -- KEYS[1]  the bucket's index: a sorted set of names, scored by when their last lease ends
 -- KEYS[2]  the bucket's last token
@@ -41,7 +42,7 @@ local function grant_of(record)
 end
 
 local function next_token()
-  local last = tonumber(call('SET', last_token, format('%d', now_us), 'GET') or 0)
+  local last = tonumber(call('SET', last_token, format('%d', now_us), 'GET')) or 0
   if last < now_us then
     return now_us
   end
@@ -61,7 +62,7 @@ end
 
 -- `holder` is "kind details".
 local function grant(lock, owner, lease_ms, holder, token, alone)
-  write_lease(lock, owner, lease_ms, format('%d %d ', token, now) .. holder, alone)
+  write_lease(lock, owner, lease_ms, format('%d %d %s', token, now, holder), alone)
   return token
 end
 

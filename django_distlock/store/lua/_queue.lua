@@ -1,7 +1,11 @@
--- Shared by the scripts below: a lock's queue. Follows _holders.lua.
+-- Included by the scripts, after _holders.lua: a lock's queue.
 
 local SILENCE_MS = 1500 -- a waiter not heard from for this long is taken for dead
 local QUEUE_LIFE_MS = '10000'
+
+local function kind_of(record)
+  return match(record, '^%d+ %d+ %d+ %d+ (%S+)')
+end
 
 -- Drop ended leases. Returns the record of the lease that ends next, if any.
 local function sweep(lock)
@@ -31,7 +35,7 @@ local function has_room(lock, holder, limit)
     call('HDEL', lock.holders, peer[1])
     return has_room(lock, holder, limit)
   end
-  return match(peer[2], '^%d+ %d+ %d+ %d+ (%S+)') == match(holder, '^%S+')
+  return kind_of(peer[2]) == match(holder, '^%S+')
 end
 
 -- A direct waiter enters on the message alone, so it gets its whole lease, and is skipped if
@@ -39,34 +43,36 @@ end
 local function hand_over(lock, owner, seen, lease_ms, direct, channel, holder, alone)
   -- Asked first, since a message also reaches subscribers on replicas, whom PUBLISH does not count.
   if direct == '1' and redis.pcall('PUBSUB', 'NUMSUB', channel)[2] == 0 then
-    return
+    return false
   end
   local token = next_token()
   local heard = redis.pcall('PUBLISH', channel, format('%s %d %d', owner, token, now_us))
   if direct == '0' or type(heard) ~= 'number' then
     lease_ms = format('%d', seen + SILENCE_MS - now)
   end
-  grant(lock, owner, lease_ms, holder, token, alone)
+  return grant(lock, owner, lease_ms, holder, token, alone)
 end
 
 -- Let waiters in, in order, while there is room.
 local function serve(lock)
-  while true do
-    local owner = call('LINDEX', lock.queue, '0')
+  repeat
+    local owner, granted = call('LINDEX', lock.queue, '0'), false
     if not owner then
       return
     end
-    local seen, lease_ms, limit, direct, channel, holder =
-      match(call('HGET', lock.waiters, owner) or '', '^(%d+) %d+ (%d+) (%d+) (%d) (%S+) (.*)')
+    local record = call('HGET', lock.waiters, owner) or ''
+    local _, before, seen, lease_ms, limit, direct, channel =
+      string.find(record, '^(%d+) %d+ (%d+) (%d+) (%d) (%S+) ')
     if seen and seen + SILENCE_MS > now then
+      local holder = string.sub(record, before + 1)
       if not has_room(lock, holder, tonumber(limit)) then
         return
       end
-      hand_over(lock, owner, seen, lease_ms, direct, channel, holder, limit == '1')
+      granted = hand_over(lock, owner, seen, lease_ms, direct, channel, holder, limit == '1')
     end
     call('LPOP', lock.queue)
     call('HDEL', lock.waiters, owner)
-  end
+  until granted and match(record, '^exclusive ', before + 1)
 end
 
 local function leave_queue(lock, owner)

@@ -4,6 +4,9 @@
 -- ARGV   name, then the owners
 -- Reply  {ms until the next lease ends, then each owner that was granted or dropped}
 
+--#include _holders
+--#include _queue
+
 local lock = nth_lock(1, ARGV[1])
 read_clock()
 

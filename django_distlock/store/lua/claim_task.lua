@@ -4,6 +4,9 @@
 -- ARGV   claim name, run name, owner, lease_ms, "kind details", "1" if a run is a twin too
 -- Reply  {} if claimed, or the twin as {"queued" or "running", its owner, its record}
 
+--#include _holders
+--#include _queue
+
 local claim, run, owner = nth_lock(1, ARGV[1]), nth_lock(2, ARGV[2]), ARGV[3]
 read_clock()
 
@@ -17,6 +20,6 @@ local found = twin(claim, 'queued') or ARGV[6] == '1' and twin(run, 'running')
 if found then
   return found
 end
-prune_index()
 grant(claim, owner, ARGV[4], ARGV[5], next_token(), true)
+prune_index()
 return {}

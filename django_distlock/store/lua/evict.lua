@@ -4,6 +4,9 @@
 -- ARGV   name, then the tokens
 -- Reply  how many were evicted
 
+--#include _holders
+--#include _queue
+
 local lock = nth_lock(1, ARGV[1])
 read_clock()
 

@@ -4,6 +4,9 @@
 -- ARGV   their names
 -- Reply  {now_ms, then for each holder: the lock's position in ARGV, its waiters, the record}
 
+--#include _holders
+--#include _queue
+
 read_clock()
 local reply = { now }
 for n = 1, #ARGV do

@@ -3,5 +3,7 @@
 -- KEYS   no lock
 -- Reply  the names
 
+--#include _holders
+
 read_clock()
 return call('ZRANGEBYSCORE', index, format('(%d', now), '+inf')

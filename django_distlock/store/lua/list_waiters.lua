@@ -4,6 +4,9 @@
 -- ARGV   name
 -- Reply  {now_ms, then each live waiter's record, oldest first}
 
+--#include _holders
+--#include _queue
+
 local lock = nth_lock(1, ARGV[1])
 read_clock()
 

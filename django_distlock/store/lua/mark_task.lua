@@ -4,5 +4,7 @@
 -- ARGV   "finishing" or "finished", life_ms
 -- Reply  1
 
+--#include _holders
+
 call('SET', KEYS[3], ARGV[1], 'PX', ARGV[2])
 return 1

@@ -4,6 +4,8 @@
 -- ARGV   name, owner, the token to pass
 -- Reply  the new token, or 0 if the owner does not hold the lock
 
+--#include _holders
+
 local lock, owner = nth_lock(1, ARGV[1]), ARGV[2]
 read_clock()
 

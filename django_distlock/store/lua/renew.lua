@@ -4,6 +4,8 @@
 -- ARGV   for each: name, owner, lease_ms
 -- Reply  for each: 1 if the owner holds it, else 0
 
+--#include _holders
+
 read_clock()
 if ARGV[3] ~= '0' then
   prune_index() -- a full server allows this write, and then lets the script's others through

@@ -5,6 +5,9 @@
 --        the claim's owner while sending and once queued, claim_ms
 -- Reply  the token, {"finished"}, {"finishing"}, or {"busy", the holder's record}
 
+--#include _holders
+--#include _queue
+
 local claim, run, owner = nth_lock(1, ARGV[1]), nth_lock(2, ARGV[2]), ARGV[3]
 local sending, queued = ARGV[6], ARGV[7]
 read_clock()

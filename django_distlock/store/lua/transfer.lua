@@ -4,6 +4,8 @@
 -- ARGV   name, old owner, new owner, lease_ms, "kind details"
 -- Reply  the token, or 0 if neither owner holds the lock
 
+--#include _holders
+
 local lock, old_owner, new_owner = nth_lock(1, ARGV[1]), ARGV[2], ARGV[3]
 read_clock()
 
