@@ -4,29 +4,38 @@ python -m benchmarks.locks [--chart SVG]
 """
 
 import argparse
+import os
 import statistics
 import time
+from contextlib import contextmanager
 
 from benchmarks.harness import crew, medians, print_table, private_redis, rate_of
 from benchmarks.peers import FLOOR, LOCKS, OURS
 from tests.support.databases import use_database
+from tests.support.processes import Child
 from tests.support.servers import PostgresServer
 
 PROCESSES = 16
 CONTENDERS = [name for name in LOCKS if name != FLOOR]
 
 
-def uncontended(server):
+@contextmanager
+def servers():
+    with private_redis() as server, PostgresServer() as database, use_database(database.settings):
+        yield server
+
+
+def uncontended(server, placement):
     def measure(name):
         def step():
             with LOCKS[name]():
                 pass
 
-        return {"rate": rate_of(step, seconds=0.5)}
+        return {"rate": rate_of(step, seconds=0.1)}
 
-    results = medians(measure, LOCKS, rounds=11)
+    results = medians(measure, LOCKS, rounds=41)
     print_table(
-        "Acquire and release, one process",
+        f"Acquire and release, one process, {placement}",
         ["", "per second", "microseconds", "distlock's rate"],
         [
             [name, f"{rate:,.0f}", f"{1e6 / rate:.0f}", f"{results[OURS]['rate'] / rate:.2f}x"]
@@ -43,6 +52,13 @@ def uncontended(server):
         f"of {scripts['usec_per_call']:.0f} microseconds each inside Redis"
     )
     return results
+
+
+def uncontended_on_one_core():
+    """Waking another core can cost a virtual machine more than the lock, and varies far more."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # The servers inherit it.
+    with servers() as server:
+        uncontended(server, "on one core with the servers")
 
 
 def compete(name, starts, seconds, inside, outside):
@@ -138,8 +154,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--chart", metavar="SVG", help="draw the figures to this file")
     options = parser.parse_args()
-    with private_redis() as server, PostgresServer() as database, use_database(database.settings):
-        alone = uncontended(server)
+    if hasattr(os, "sched_setaffinity"):
+        Child(uncontended_on_one_core).result(timeout=600)
+    with servers() as server:
+        alone = uncontended(server, "on any core")
         with crew(PROCESSES) as run:
             crowded, working = empty_body(run), short_work(run)
     if options.chart:

@@ -63,7 +63,10 @@ def hold(count):
     tracemalloc.stop()
     tell(size)
     hear()
-    return threading.active_count() - 1, sum(lease.lost for lease in leases)
+    threads, kept = threading.active_count() - 1, [lease for lease in leases if not lease.lost]
+    for lease in kept:
+        lease.release()
+    return threads, count - len(kept)
 
 
 def many_locks(server):
