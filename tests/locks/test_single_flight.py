@@ -24,7 +24,7 @@ def test_fifty_callers_compute_once(value):
 
     def compute():
         computed.append(value)
-        wait_for_waiters(LOCK, 49)
+        wait_for_waiters(LOCK, 50 - len(computed))
         return value
 
     with ThreadPoolExecutor(50) as pool:
@@ -38,7 +38,7 @@ def test_fifty_tasks_compute_once(style):
 
     def compute():
         computed.append(1)
-        wait_for_waiters(LOCK, 49)
+        wait_for_waiters(LOCK, 50 - len(computed))
 
     async def acompute():
         await asyncio.to_thread(compute)

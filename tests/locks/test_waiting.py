@@ -13,10 +13,6 @@ from tests.support.waiting import wait_until
 HOUR = 3600  # A lease that no test can outwait.
 
 
-def wait_until_subscribed(redis, count):
-    wait_until(lambda: len(redis.client.pubsub_channels()) >= count)
-
-
 def hold_once_subscribed(*names, **options):
     """A process's first wait starts its subscription. Later ones get direct hand-offs."""
     from django_distlock.store.base import get_store

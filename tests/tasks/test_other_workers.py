@@ -40,11 +40,12 @@ def test_other_pools_without_a_result_backend(runs, broker, lock_server, worker_
 
 def send_many(broker_url, seed):
     tasks.app.conf.update(broker_url=broker_url)
-    keys = [f"key-{number}" for number in range(50)] * 5
-    random.Random(seed).shuffle(keys)
-    for key in keys:
-        tasks.brief.apply_async([key], queue="storm")
-        time.sleep(0.02)
+    for position, number in enumerate(random.Random(seed).sample(range(50), 50)):
+        for call in range(5):
+            # A preassigned id is always published, so only the lease keeps those twins apart.
+            task_id = f"{seed}-{number}-{call}" if call < 2 and position % 5 == 0 else None
+            tasks.brief.apply_async([f"key-{number}"], task_id=task_id, queue="storm")
+        time.sleep(0.1)
 
 
 def running_children():
