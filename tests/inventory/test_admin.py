@@ -5,6 +5,7 @@ import uuid
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
+from django.contrib.contenttypes.models import ContentType
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -78,6 +79,7 @@ class TestPages:
         def queries(rows):
             lines = {ledger.restock(f"{rows} {number}", 5): 1 for number in range(rows)}
             orders = [ledger.freeze(f"{rows} {number}", lines) for number in range(min(rows, 5))]
+            ContentType.objects.clear_cache()  # Or the count depends on what ran before.
             with CaptureQueriesContext(connection) as captured:
                 for url in (STOCK, ORDERS, LOG, f"{ORDERS}{orders[0].pk}/change/"):
                     assert boss.get(url).status_code == 200

@@ -9,6 +9,7 @@ from asgiref.sync import sync_to_async
 
 from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, force_release, held_locks
 from django_distlock.signals import lock_acquired
+from django_distlock.store.base import get_store
 from tests.support.holders import TTL, is_free, leftovers, wait_for_waiters
 from tests.support.processes import hear, tell
 from tests.support.waiting import wait_until
@@ -156,13 +157,17 @@ def test_cancellation_at_any_await_leaves_nothing(redis, use, repeats):
     def receiver(**kwargs):
         """Gives the entry one more await."""
 
+    def is_parked():
+        """A hand-off that came sooner would spare the task an await, and so go untested."""
+        return any(waiter.queued for waiter in get_store().waiting_room.waiters.values())
+
     async def cancelled_at(step):
         async def run():
             await CancelAt(range(step, step + repeats), use())
 
         other = await distlock("b").aacquire()
         task = asyncio.create_task(run())
-        while not task.done() and not any(held.waiters for held in held_locks()):
+        while not (task.done() or is_parked()):
             await asyncio.sleep(0.001)
         await other.arelease()
         await asyncio.wait([task])
