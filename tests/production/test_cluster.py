@@ -127,6 +127,18 @@ def test_an_unreachable_cluster(cluster, start, settings, was_reachable):
         is_free("job")
 
 
+def test_a_slot_without_a_shard_is_an_outage_until_it_gets_one(start, settings):
+    cluster = start(Cluster(shards=1))
+    (node,) = cluster.nodes
+    node.cluster("DELSLOTS", slot_of("job"))
+    settings.CACHES = cluster.caches()
+    with pytest.raises(LockUnavailable, match="no shard serves the lock's slot"):
+        is_free("job")
+    assert is_free("other job")
+    node.cluster("ADDSLOTS", slot_of("job"))
+    wait_until(lambda: is_available("job"))
+
+
 def test_holders_and_waiters_follow_a_slot(cluster, spawn):
     source, target, _ = cluster.nodes
     name = name_on(cluster, source)

@@ -270,7 +270,11 @@ class Cluster(Deployment):
         return self.owner_of(key_slot(key.encode()))
 
     def settle(self):
-        wait_until(lambda: all("cluster_state:ok" in node.cluster("INFO") for node in self.nodes))
+        """Without required coverage, a node says `ok` before it has heard of the others' slots."""
+        signs = ("cluster_state:ok", f"cluster_slots_ok:{SLOTS}")
+        wait_until(
+            lambda: all(sign in node.cluster("INFO") for node in self.nodes for sign in signs)
+        )
 
     def owner_of(self, slot):
         ranges = self.nodes[0].slot_map()
