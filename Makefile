@@ -11,7 +11,7 @@
 VENV ?= .venv
 PORT ?= 8000
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL = sh scripts/quietly.sh $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: help demo test lint bench chaos redis
 
@@ -45,11 +45,13 @@ $(BIN)/pip:
 	@sh scripts/make-venv.sh $(VENV) $(PYTHON)
 
 $(VENV)/.installed-demo $(VENV)/.installed-bench: $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[$*]'
+	@echo "Installing what the $* needs. This can take a minute."
+	@$(INSTALL) --editable '.[$*]'
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip
-	$(INSTALL) --requirement requirements.txt
+	@echo "Installing the development tools. This can take a few minutes."
+	@$(INSTALL) --requirement requirements.txt
 	@touch $@
 
 # MariaDB's driver is built from source. Without its C library, what needs it is skipped.

@@ -32,6 +32,12 @@ def test_sigterm_to_make_stops_everything(start, installed_venv):
     ]
     demo = start(running_demo(command))
     assert_all_is_running(demo, "-server")
+    with demo.shopper() as shopper:
+        shopper.add([("MUG", 1)])
+        shopper.submit(f"{shopper.place_order()}pay/")
+    wait_until(lambda: "Receipt for order" in demo.output)  # So the worker has started too.
+    assert demo.output.lstrip().startswith("The shop is open")
+    assert "warning" not in demo.output.lower()
 
     demo.process.terminate()
     demo.process.wait(PATIENCE)
