@@ -16,9 +16,12 @@ _QUANTITY = forms.IntegerField(
 
 
 class CheckoutForm(forms.Form):
-    email = forms.EmailField(
-        label="Send the receipt to", label_suffix="", initial="you@example.com", max_length=254
-    )
+    email = forms.EmailField(label="Send the receipt to", label_suffix="", max_length=254)
+
+
+def read_draft_email(data: QueryDict, default: str) -> str:
+    """The address as typed so far. It need not be valid until the order is placed."""
+    return str(forms.CharField(max_length=254, required=False).clean(data.get("email", default)))
 
 
 def read_quantities(data: QueryDict, on_top_of: dict[str, int]) -> dict[str, int]:
@@ -27,8 +30,8 @@ def read_quantities(data: QueryDict, on_top_of: dict[str, int]) -> dict[str, int
     quantities = [_QUANTITY.clean(quantity) for quantity in data.getlist("quantity")]
     if not skus or len(skus) != len(quantities):
         raise forms.ValidationError("Give one quantity for each product.")
-    sold = Product.objects.filter(sku__in=skus).values_list("sku", flat=True)
-    if set(skus) - set(sold):
+    wanted = {sku for sku, quantity in zip(skus, quantities, strict=True) if quantity}
+    if wanted - set(Product.objects.filter(sku__in=wanted).values_list("sku", flat=True)):
         raise forms.ValidationError("The shop does not sell that product.")
     totals = Counter(on_top_of)
     for sku, quantity in zip(skus, quantities, strict=True):

@@ -39,6 +39,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
+    "demo_shop.visitors.visitor_middleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -105,7 +106,13 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_WORKER_REDIRECT_STDOUTS = False  # Receipts are printed.
-CELERY_BEAT_SCHEDULE = {"expire-holds": {"task": "demo_shop.tasks.expire_holds", "schedule": 5}}
+CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = True
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BEAT_SCHEDULE = {
+    "expire-holds": {"task": "demo_shop.tasks.expire_holds", "schedule": 5},
+    "send-due-receipts": {"task": "demo_shop.tasks.send_due_receipts", "schedule": 5},
+}
 
 DEFAULT_FROM_EMAIL = "shop@example.com"
 if django.VERSION >= (6, 1):
@@ -117,7 +124,10 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"short": {"format": "%(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"terminal": {"class": "logging.StreamHandler", "formatter": "short"}},
+    "filters": {"outages": {"()": "demo_shop.outages.OncePerOutage"}},
+    "handlers": {
+        "terminal": {"class": "logging.StreamHandler", "formatter": "short", "filters": ["outages"]}
+    },
     "root": {"handlers": ["terminal"], "level": "WARNING"},
     # A flash sale would otherwise log each buyer that it turns away.
     "loggers": {"django.request": {"level": "ERROR"}},

@@ -20,6 +20,14 @@ def send_receipt(reference: str) -> None:
 
 
 @app.task(base=UniqueTask, unique_queue_ttl=60)
+def send_due_receipts() -> None:
+    """The database knows what is owed, so a receipt outlives a lost or unsent message."""
+    paid = Order.objects.filter(reservation__state__in=["deducted", "refunded"])
+    for reference in paid.filter(receipt_sent_at=None).values_list("pk", flat=True):
+        send_receipt.delay(str(reference))
+
+
+@app.task(base=UniqueTask, unique_queue_ttl=60)
 def expire_holds() -> None:
     """Beat sends this every few seconds. A tick is skipped while one is queued or running."""
     ledger.expire()

@@ -14,6 +14,7 @@ urlpatterns = [
     path("orders/<uuid:reference>/pay/", orders.pay, name="pay"),
     path("orders/<uuid:reference>/cancel/", orders.cancel, name="cancel"),
     path("orders/<uuid:reference>/refund/", orders.refund, name="refund"),
+    path("orders/<uuid:reference>/refund/confirm/", orders.confirm_refund, name="confirm_refund"),
     path("locks/", locks.show, name="locks"),
     path("locks/hold/", locks.hold, name="hold"),
     path("flash-sales/", flash_sale.start),

@@ -15,4 +15,4 @@ def money(amount: Decimal) -> str:
 
 @register.filter
 def units_in_cart(request: HttpRequest) -> int:
-    return sum(cart_of(request).quantities.values())
+    return sum(line.quantity for line in cart_of(request).lines)

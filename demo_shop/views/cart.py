@@ -9,10 +9,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.response import TemplateResponse
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
-from demo_shop.forms import MAX_QUANTITY, CheckoutForm, read_quantities
+from demo_shop.forms import MAX_QUANTITY, CheckoutForm, read_draft_email, read_quantities
 from demo_shop.models import Cart, Order, OrderLine, Product
+from demo_shop.views.decorators import posted_from
 from demo_shop.visitors import cart_of, visitor_of
 from django_distlock import distlock
 from django_distlock.inventory import OutOfStock, ledger
@@ -28,17 +29,18 @@ def own_cart(request: HttpRequest, **kwargs: object) -> Cart:
 @require_safe
 @never_cache
 def products(request: HttpRequest) -> HttpResponse:
-    context = {"products": Product.objects.select_related("stock")}
-    return TemplateResponse(request, "demo_shop/products.html", context)
+    in_cart = cart_of(request).quantities
+    shelf = [(each, in_cart.get(each.sku, 0)) for each in Product.objects.select_related("stock")]
+    return TemplateResponse(request, "demo_shop/products.html", {"shelf": shelf})
 
 
 @require_safe
 @never_cache
 def show(request: HttpRequest) -> HttpResponse:
-    return _cart_page(request, CheckoutForm())
+    return _cart_page(request)
 
 
-@require_POST
+@posted_from("cart")
 @distlock(key=own_cart, atomic=True)
 def add(request: HttpRequest) -> HttpResponse:
     cart = cart_of(request)
@@ -46,64 +48,84 @@ def add(request: HttpRequest) -> HttpResponse:
         cart.replace(read_quantities(request.POST, on_top_of=cart.quantities))
     except ValidationError as error:
         return _refuse(request, error)
-    messages.success(request, "Added to your cart.")
+    if any(line.is_short for line in cart.lines):
+        messages.warning(request, "Added, but your cart now has more than is in stock.")
+    else:
+        messages.success(request, "Added to your cart.")
     return redirect("products")
 
 
-@require_POST
+@posted_from("cart")
 @distlock(key=own_cart, atomic=True)
 def change(request: HttpRequest) -> HttpResponse:
     cart = cart_of(request)
     try:
+        cart.keep_email(read_draft_email(request.POST, default=cart.email))
+        if request.POST.get("shown") not in (None, str(cart.order_reference)):
+            messages.warning(request, "Your cart has changed. Please check it.")
+            return _cart_page(request, status=409)
         cart.replace(cart.quantities | read_quantities(request.POST, on_top_of={}))
     except ValidationError as error:
         return _refuse(request, error)
     return redirect("cart")
 
 
-@require_POST
+@posted_from("cart")
 @distlock(key=own_cart, atomic=True)
 def checkout(request: HttpRequest, reference: UUID) -> HttpResponse:
     """The lock makes a second click wait, and the reference then leads it to the first's order."""
     cart = cart_of(request)
     if placed := Order.objects.filter(pk=reference, visitor=cart.visitor).first():
         return redirect(placed)
-    if reference != cart.reference or not cart.lines:
+    is_as_shown = reference == cart.order_reference
+    try:
+        cart.keep_email(read_draft_email(request.POST, default=cart.email))
+        if is_as_shown and "sku" in request.POST:  # Quantities may be typed but not yet saved.
+            cart.replace(cart.quantities | read_quantities(request.POST, on_top_of={}))
+    except ValidationError as error:
+        return _refuse(request, error)
+    if not is_as_shown or not cart.lines:
         messages.warning(request, "Your cart has changed, so nothing was ordered. Please check it.")
         return redirect("cart")
     form = CheckoutForm(request.POST)
     if not form.is_valid():
         return _cart_page(request, form, status=400)
-
-    # Other visitors hold other locks. Between them, it is the ledger that prevents overselling.
-    wanted = {line.product.stock: line.quantity for line in cart.lines}
     try:
-        reservation = ledger.freeze(reference, wanted, expires_in=HOLD)
+        return redirect(_place_order(cart, reference, form.cleaned_data["email"]))
     except OutOfStock as error:
         product_of = {line.product.stock: line.product for line in cart.lines}
-        shortages = [(product_of[each.inventory], each) for each in error.shortages]
-        context = {"shortages": shortages}
+        context = {"shortages": [(product_of[each.inventory], each) for each in error.shortages]}
         return TemplateResponse(request, "demo_shop/sold_out.html", context, status=409)
 
+
+def _place_order(cart: Cart, reference: UUID, email: str) -> Order:
+    lines = cart.lines
+    # Other visitors hold other locks. Between them, it is the ledger that prevents overselling.
+    wanted = {line.product.stock: line.quantity for line in lines}
     order = Order.objects.create(
         reference=reference,
         visitor=cart.visitor,
-        email=form.cleaned_data["email"],
+        email=email,
         total=cart.total,
-        reservation=reservation,
+        reservation=ledger.freeze(reference, wanted, expires_in=HOLD),
     )
-    for line in cart.lines:
-        line.order = order
-    OrderLine.objects.bulk_create(cart.lines)
+    OrderLine.objects.bulk_create(
+        OrderLine(order=order, product=line.product, quantity=line.quantity, price=line.price)
+        for line in lines
+    )
     cart.replace({})
-    return redirect(order)
+    return order
 
 
-def _cart_page(request: HttpRequest, form: CheckoutForm, status: int = 200) -> HttpResponse:
-    context = {"cart": cart_of(request), "form": form, "max_quantity": MAX_QUANTITY}
+def _cart_page(
+    request: HttpRequest, form: CheckoutForm | None = None, status: int = 200
+) -> HttpResponse:
+    cart = cart_of(request)
+    form = form or CheckoutForm(initial={"email": cart.email})
+    context = {"cart": cart, "form": form, "max_quantity": MAX_QUANTITY}
     return TemplateResponse(request, "demo_shop/cart.html", context, status=status)
 
 
 def _refuse(request: HttpRequest, error: ValidationError) -> HttpResponse:
     messages.error(request, f"{error.messages[0]} Your cart is unchanged.")
-    return _cart_page(request, CheckoutForm(), status=400)
+    return _cart_page(request, status=400)

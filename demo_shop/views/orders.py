@@ -1,6 +1,7 @@
 """A placed order's life. These views take no lock: each ledger step is safe to race and repeat."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from uuid import UUID
 
 from django.contrib import messages
@@ -8,18 +9,24 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.template.response import TemplateResponse
-from django.utils import timezone
+from django.utils.timezone import now
 from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_safe
 
 from demo_shop.models import Order
+from demo_shop.outages import REDIS_IS_DOWN
 from demo_shop.tasks import send_receipt
+from demo_shop.views.decorators import posted_from
 from demo_shop.visitors import visitor_of
 from django_distlock.inventory import OrderCancelled, OrderExpired, OrderStateError, ledger
 
 
 def _own_orders(request: HttpRequest) -> QuerySet[Order]:
-    return Order.objects.filter(visitor=visitor_of(request)).select_related("reservation")
+    orders = Order.objects.filter(visitor=visitor_of(request)).select_related("reservation")
+    # The ledger takes payment for an overdue hold until it is freed. This shop's time is strict.
+    if orders.filter(reservation__state="frozen", reservation__expires_at__lte=now()).exists():
+        ledger.expire()
+    return orders
 
 
 @require_safe
@@ -32,13 +39,12 @@ def index(request: HttpRequest) -> HttpResponse:
 @never_cache
 def show(request: HttpRequest, reference: UUID) -> HttpResponse:
     order = get_object_or_404(_own_orders(request), pk=reference)
-    now = timezone.now()
-    seconds_left = max(0, round(((order.reservation.expires_at or now) - now).total_seconds()))
+    seconds_left = max(0, ((order.reservation.expires_at or now()) - now()).total_seconds())
     context = {"order": order, "seconds_left": seconds_left}
     return TemplateResponse(request, "demo_shop/order.html", context)
 
 
-@require_POST
+@posted_from("order", "reference")
 def pay(request: HttpRequest, reference: UUID) -> HttpResponse:
     order = get_object_or_404(_own_orders(request), pk=reference)
     try:
@@ -46,17 +52,26 @@ def pay(request: HttpRequest, reference: UUID) -> HttpResponse:
     except (OrderExpired, OrderCancelled) as error:
         context = {"order": order, "expired": isinstance(error, OrderExpired)}
         return TemplateResponse(request, "demo_shop/too_late.html", context, status=409)
-    # Also on a repeat, in case the first request died just here. The task drops its twins.
-    send_receipt.delay(str(reference))
+    with suppress(*REDIS_IS_DOWN):  # It is paid all the same, and send_due_receipts catches up.
+        send_receipt.delay(str(reference))
     return redirect(order)
 
 
-@require_POST
+@posted_from("order", "reference")
 def cancel(request: HttpRequest, reference: UUID) -> HttpResponse:
     return _undo(request, reference, ledger.unfreeze, "This order has been paid for already.")
 
 
-@require_POST
+@require_safe
+@never_cache
+def confirm_refund(request: HttpRequest, reference: UUID) -> HttpResponse:
+    order = get_object_or_404(_own_orders(request), pk=reference)
+    if order.reservation.state != "deducted":
+        return redirect(order)
+    return TemplateResponse(request, "demo_shop/confirm_refund.html", {"order": order})
+
+
+@posted_from("order", "reference")
 def refund(request: HttpRequest, reference: UUID) -> HttpResponse:
     return _undo(request, reference, ledger.refund, "This order was not paid, so has no refund.")
 

@@ -46,6 +46,22 @@ def new_product(backstage):
 
 
 @pytest.fixture
+def page(browser, demo):
+    """It may load nothing from elsewhere, and its scripts may not fail."""
+    problems = []
+
+    def note_outsider(request):
+        if not request.url.startswith(demo.url):
+            problems.append(request.url)
+
+    with browser.new_context(base_url=demo.url) as context:
+        context.on("request", note_outsider)
+        context.on("weberror", lambda event: problems.append(event.error))
+        yield context.new_page()
+    assert problems == []
+
+
+@pytest.fixture
 def shopper(demo):
     with demo.shopper() as visitor:
         yield visitor

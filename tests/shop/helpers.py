@@ -1,5 +1,8 @@
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connection
 
 EMAIL = {"email": "you@example.com"}
 
@@ -19,6 +22,24 @@ def at_once(calls):
 def counters(stock):
     stock.refresh_from_db()
     return stock.available, stock.frozen, stock.used
+
+
+def sql(statement, *parameters):
+    """The shop's models are not in the test project."""
+    with connection.cursor() as cursor:
+        return cursor.execute(statement, parameters).fetchall()
+
+
+def log_in(page, username, password):
+    page.goto("/admin/")
+    page.get_by_label("Username").fill(username)
+    page.locator("#id_password").fill(password)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_url("**/admin/")
+
+
+def lock_of_cart(visitor_cookie):
+    return f"demo_shop.cart:{uuid.UUID(visitor_cookie.partition(':')[0])}"
 
 
 def reference_in(path):

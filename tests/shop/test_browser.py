@@ -8,26 +8,10 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 
 from django_distlock import LockLost, force_release, held_locks
-from tests.shop.helpers import counters
+from tests.shop.helpers import counters, log_in
 from tests.support.browser import expect
 from tests.support.holders import hold, wait_for_waiters
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def page(browser, demo):
-    """It may load nothing from elsewhere, and its scripts may not fail."""
-    problems = []
-
-    def note_outsider(request):
-        if not request.url.startswith(demo.url):
-            problems.append(request.url)
-
-    with browser.new_page(base_url=demo.url) as page:
-        page.on("request", note_outsider)
-        page.on("pageerror", lambda error: problems.append(error))
-        yield page
-    assert problems == []
 
 
 @pytest.fixture
@@ -41,11 +25,8 @@ def stuck(backstage, spawn):
     return name, holder, waiter
 
 
-def log_in(page, username, password):
-    page.goto("/admin/")
-    page.get_by_label("Username").fill(username)
-    page.locator("#id_password").fill(password)
-    page.get_by_role("button", name="Log in").click()
+def open_held_locks(page, username, password):
+    log_in(page, username, password)
     page.get_by_role("link", name="Held locks").click()
 
 
@@ -64,7 +45,7 @@ def test_buy_then_force_release_a_lock_and_see_the_waiter_take_over(demo, page, 
     assert counters(stock) == (3, 0, 2)
 
     name, holder, waiter = stuck
-    log_in(page, demo.username, demo.password)
+    open_held_locks(page, demo.username, demo.password)
     row = page.locator("#result_list tr", has_text=name)
     expect(row).to_contain_text(f"pid {holder.pid}")
     expect(row.locator("td").last).to_have_text("1")
@@ -91,7 +72,7 @@ def test_staff_without_the_permission_can_look_but_not_release(page, stuck, sett
     viewer.user_permissions.add(Permission.objects.get(codename="view_heldlock"))
     may_release = Permission.objects.get(codename="force_release")
 
-    log_in(page, viewer.username, "look only")
+    open_held_locks(page, viewer.username, "look only")
     expect(page.locator("#result_list tr", has_text=name)).to_contain_text(f"pid {holder.pid}")
     expect(page.get_by_role("button", name="Force-release")).to_have_count(0)
     page.get_by_role("link", name=name).click()

@@ -4,26 +4,19 @@ from contextlib import ExitStack
 from functools import partial
 
 import pytest
-from django.db import connection
+from django.contrib.sessions.backends.db import SessionStore
 
 from django_distlock import distlock
 from django_distlock.inventory import ledger
-from tests.shop.helpers import EMAIL, at_once, counters, reference_in
+from tests.shop.helpers import EMAIL, at_once, counters, lock_of_cart, reference_in, sql
 from tests.support.holders import wait_for_waiters
-
-
-def lock_of_cart(checkout):
-    with connection.cursor() as cursor:
-        query = "SELECT visitor FROM demo_shop_cart WHERE reference = %s"
-        cursor.execute(query, [uuid.UUID(reference_in(checkout)).hex])
-        return f"demo_shop.cart:{uuid.UUID(cursor.fetchone()[0])}"
 
 
 def test_a_double_click_is_one_order(shopper, new_product):
     stock = new_product(10)
     shopper.add([(stock.sku, 2)])
     checkout = shopper.checkout_path()
-    name = lock_of_cart(checkout)
+    name = lock_of_cart(shopper.cookies["demo_shop_visitor"])
 
     with ThreadPoolExecutor() as pool, distlock(name):  # Both clicks are in before either runs.
         clicks = [pool.submit(shopper.submit, checkout, **EMAIL) for _ in range(2)]
@@ -126,6 +119,45 @@ def test_a_bad_address_orders_nothing(shopper, new_product):
     assert page.status_code == 400
     assert "Enter a valid email address" in page.text
     assert counters(stock) == (1, 0, 0)
+
+
+def test_an_order_takes_the_quantities_in_its_form(shopper, new_product):
+    stock = new_product(10)
+    shopper.add([(stock.sku, 1)])
+    checkout = shopper.checkout_path()
+    orders = {shopper.submit(checkout, sku=stock.sku, quantity=4, **EMAIL) for _ in range(2)}
+    assert orders == {f"/orders/{reference_in(checkout)}/"}
+    assert counters(stock) == (6, 4, 0)
+
+
+def test_adding_more_than_is_left_warns(shopper, new_product):
+    shopper.add([(new_product(1).sku, 3)])
+    assert "more than is in stock" in shopper.get("/").text
+    assert "Only 1 left" in shopper.get("/cart/").text
+
+
+@pytest.mark.parametrize("path", ["/cart/add/", "/cart/change/", f"/checkout/{uuid.UUID(int=1)}/"])
+def test_reopening_the_answer_to_a_form_leads_to_the_cart(shopper, path):
+    assert shopper.get(path).headers["Location"] == "/cart/"
+    assert shopper.put(path).status_code == 405
+
+
+def test_a_cart_stored_by_the_released_version_is_still_its_visitors(demo, new_product, settings):
+    stock, visitor = new_product(5), uuid.uuid4().hex
+    columns = "demo_shop_cart (visitor, quantities, reference)"
+    sql(f"INSERT INTO {columns} VALUES (%s, %s, %s)", visitor, f'{{"{stock.sku}": 2}}', visitor)
+    settings.SECRET_KEY = (demo.folder / "secret-key").read_text()
+    session = SessionStore()
+    session["visitor"] = visitor
+    session.create()
+
+    shopper = demo.shopper()
+    shopper.cookies["demo_shop_session"] = session.session_key
+    with shopper:
+        session.delete()
+        shopper.place_order()
+
+    assert counters(stock) == (3, 2, 0)
 
 
 def test_zero_removes_a_line(shopper):

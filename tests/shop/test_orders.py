@@ -74,9 +74,16 @@ def test_beat_frees_an_overdue_hold_and_paying_is_then_too_late(shopper, stock, 
     assert counters(stock) == (5, 0, 0)
 
 
+def test_paying_just_after_the_time_is_refused_without_waiting_for_beat(shopper, stock, order):
+    Reservation.objects.filter(reference=reference_in(order)).update(expires_at=timezone.now())
+    assert shopper.post(f"{order}pay/").status_code == 409
+    assert counters(stock) == (5, 0, 0)
+
+
 def test_a_visitor_reaches_only_their_own_orders(demo, shopper, stock, order):
     with demo.shopper() as other:
         assert other.get(order).status_code == 404
+        assert other.get(f"{order}refund/confirm/").status_code == 404
         for step in ("pay", "cancel", "refund"):
             assert other.post(f"{order}{step}/").status_code == 404
         assert other.submit(f"/checkout/{reference_in(order)}/", **EMAIL) == "/cart/"
@@ -87,5 +94,5 @@ def test_a_visitor_reaches_only_their_own_orders(demo, shopper, stock, order):
 
 def test_following_a_link_changes_nothing(shopper, stock, order):
     for step in ("pay", "cancel", "refund"):
-        assert shopper.get(f"{order}{step}/").status_code == 405
+        assert shopper.get(f"{order}{step}/").headers["Location"] == order
     assert counters(stock) == (3, 2, 0)
