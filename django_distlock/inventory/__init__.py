@@ -4,6 +4,8 @@ The steps are in `ledger`, which Python imports on demand, once the models can b
 """
 
 from .exceptions import (
+    AlreadyDeducted,
+    ExcessDeduction,
     ExcessRefund,
     InvalidInput,
     InventoryError,
@@ -21,6 +23,8 @@ from .exceptions import (
 )
 
 __all__ = [
+    "AlreadyDeducted",
+    "ExcessDeduction",
     "ExcessRefund",
     "InvalidInput",
     "InventoryError",

@@ -5,7 +5,8 @@ from django import forms
 from django.contrib.admin.widgets import AdminDateWidget
 
 from . import ledger
-from .models import MAX_TEXT_LENGTH, Inventory
+from ._input import MAX_TEXT_LENGTH
+from .models import Inventory
 
 
 class RestockForm(forms.Form):

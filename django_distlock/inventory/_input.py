@@ -3,42 +3,53 @@
 import datetime
 import re
 import reprlib
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from django.db import router
 from django.utils import timezone
+from django.utils.functional import Promise
 
 from .exceptions import InvalidInput
-from .models import MAX_TEXT_LENGTH, UNDATED, Inventory
 
+MAX_TEXT_LENGTH = 200
+MAX_NOTE_LENGTH = 500
 MAX_LINES = 10_000
 MAX_QUANTITY = 2**31 - 1  # The counters have 64 bits, so no real number of steps overflows them.
 MAX_HOLD = datetime.timedelta(days=36_500)
+UNDATED = datetime.date.min
 
 Key = str | int | UUID
-Lines = Mapping[Inventory, int] | Iterable[tuple[Inventory, int]]
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
-def alias(using: str | None) -> str:
-    return using or router.db_for_write(Inventory)
+@dataclass(frozen=True)
+class Note:
+    """What the log keeps about a step, besides its lines."""
+
+    reference: str = ""
+    reason: str = ""
+    user: str = ""
+    user_id: str = ""
 
 
-def text(value: object, name: str, *, may_be_empty: bool = False) -> str:
+NO_NOTE = Note()
+
+
+def text(
+    value: object, name: str, *, may_be_empty: bool = False, limit: int = MAX_TEXT_LENGTH
+) -> str:
     if isinstance(value, bool) or not isinstance(value, Key):
         raise InvalidInput(f"The {name} must be a str, int or UUID, not {type(value).__name__}.")
     # str() of an enum's member may be its name, and of a huge int is an error.
-    if isinstance(value, int) and abs(value) >= 10**MAX_TEXT_LENGTH:
-        raise InvalidInput(f"The {name} is longer than {MAX_TEXT_LENGTH} characters.")
+    if isinstance(value, int) and abs(value) >= 10**limit:
+        raise InvalidInput(f"The {name} is longer than {limit} characters.")
     result = str.__str__(value) if isinstance(value, str) else str(value)
     if not result and not may_be_empty:
         raise InvalidInput(f"The {name} is empty.")
-    if len(result) > MAX_TEXT_LENGTH:
-        raise InvalidInput(f"The {name} is longer than {MAX_TEXT_LENGTH} characters.")
+    if len(result) > limit:
+        raise InvalidInput(f"The {name} is longer than {limit} characters.")
     if found := _UNSTORABLE.search(result):
         raise InvalidInput(f"The {name} contains {found[0]!r}, which a database cannot store.")
     return result
@@ -48,13 +59,15 @@ def order(value: object) -> str:
     return text(value, "order reference")
 
 
-def reference(value: object) -> str:
-    return "" if value is None else text(value, "reference")
+def store(value: object, name: str = "store") -> str:
+    return text(value, name, may_be_empty=True)
 
 
 def date(value: object) -> datetime.date | None:
-    if value is None:
-        return None
+    return None if value is None else _day(value)
+
+
+def _day(value: object) -> datetime.date:
     if not isinstance(value, datetime.date) or isinstance(value, datetime.datetime):
         raise InvalidInput(f"The date must be a datetime.date, not {type(value).__name__}.")
     if value == UNDATED:
@@ -62,47 +75,48 @@ def date(value: object) -> datetime.date | None:
     return value
 
 
-def quantity(value: object, item: object, *, may_be_negative: bool = False) -> int:
+def days(start: object, end: object) -> list[datetime.date]:
+    """From `start` up to the day before `end`."""
+    first, last = _day(start), _day(end)
+    length = (last - first).days
+    if length < 1:
+        raise InvalidInput(f"The end, {last}, must be after the start, {first}.")
+    if length > MAX_LINES:
+        raise InvalidInput(f"A range can have at most {MAX_LINES:,} dates.")
+    return [first + datetime.timedelta(days=offset) for offset in range(length)]
+
+
+def quantity(
+    value: object, item: object, *, may_be_zero: bool = False, may_be_negative: bool = False
+) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise InvalidInput(f"The quantity of {item} must be an int, not {reprlib.repr(value)}.")
     if abs(value) > MAX_QUANTITY:
         raise InvalidInput(f"The quantity of {item} is past the limit of {MAX_QUANTITY:,}.")
-    if value == 0:
+    if value == 0 and not may_be_zero:
         raise InvalidInput(f"The quantity of {item} is zero.")
     if value < 0 and not may_be_negative:
-        raise InvalidInput(f"The quantity of {item} must be positive, not {value}.")
+        least = "zero or more" if may_be_zero else "positive"
+        raise InvalidInput(f"The quantity of {item} must be {least}, not {value}.")
     return int(value)
 
 
-def lines(given: Lines, using: str) -> dict[int, int]:
-    """Total quantities by key. The instances' counters are ignored, so they may be stale."""
-    pairs: Any = given.items() if isinstance(given, Mapping) else given
-    if not isinstance(pairs, Iterable):
-        raise InvalidInput(f"The lines must be a mapping or pairs, not {type(given).__name__}.")
-    totals: Counter[int] = Counter()
-    for number, pair in enumerate(pairs, start=1):
-        if number > MAX_LINES:
-            raise InvalidInput(f"An order can have at most {MAX_LINES:,} lines.")
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise InvalidInput(f"Line {number} is not a pair of an Inventory and a quantity.")
-        item, amount = pair
-        key = _key(item, number, using)
-        totals[key] = quantity(totals[key] + quantity(amount, item), item)
-    if not totals:
-        raise InvalidInput("There are no lines.")
-    return dict(totals)
-
-
-def _key(item: object, number: int, using: str) -> int:
-    if not isinstance(item, Inventory):
-        raise InvalidInput(f"Line {number} must name an Inventory, not {type(item).__name__}.")
-    if not isinstance(item.pk, int) or not 0 < item.pk < 2**63:
-        raise InvalidInput(f"Line {number} names an Inventory that is not saved.")
-    # The same key is other stock in another database, unless that is a replica.
-    source = item._state.db
-    if source not in (None, using) and router.db_for_write(Inventory, instance=item) != using:
-        raise InvalidInput(f"{item} is from database {source!r}, but this step uses {using!r}.")
-    return item.pk
+def note(reference: object, reason: object = "", user: Any = None, *, needed_by: str = "") -> Note:
+    if reference is None and needed_by:
+        raise InvalidInput(f"{needed_by} needs a reference, to tell a repeat from a new one.")
+    name, key = "" if user is None else user, None
+    if hasattr(user, "get_username"):
+        name, key = str(user.get_username() or ""), user.pk
+    elif not isinstance(name, str):
+        raise InvalidInput(f"The user must be a user or a name, not {type(user).__name__}.")
+    if isinstance(reason, Promise):  # A translated label.
+        reason = str(reason)
+    return Note(
+        "" if reference is None else text(reference, "reference"),
+        text("" if reason is None else reason, "reason", may_be_empty=True, limit=MAX_NOTE_LENGTH),
+        text(name, "user", may_be_empty=True, limit=MAX_NOTE_LENGTH),
+        "" if key is None else text(str(key), "user's key"),
+    )
 
 
 def deadline(expires_in: object) -> datetime.datetime | None:

@@ -1,23 +1,23 @@
 """An order's steps. Each runs inside a transaction and locks orders, then stock, in key order."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
+from uuid import uuid4
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import QuerySet
 from django.utils import timezone
 
-from . import _sql, exceptions, signals
-from ._transactions import announce
-from .exceptions import Shortage
+from . import _history, _holds, _room, _sql, exceptions, signals
+from ._history import History
+from ._input import Note
+from ._room import FellShort, Room
+from ._transactions import announce, require
+from .exceptions import OutOfStock, ReferenceConflict, Shortage
 from .models import Inventory, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 State = Reservation.State
-
-_OVERDUE_BACKLOG = 100
-"""Past this many, overdue holds are freed even if not needed, lest each buyer lock them all."""
 
 _REFUSALS: dict[str, type[exceptions.OrderStateError]] = {
     State.FROZEN: exceptions.OrderNotPaid,
@@ -26,15 +26,6 @@ _REFUSALS: dict[str, type[exceptions.OrderStateError]] = {
     State.UNFROZEN: exceptions.OrderCancelled,
     State.EXPIRED: exceptions.OrderExpired,
 }
-_ENDINGS = {
-    Kind.DEDUCT: (State.DEDUCTED, signals.deducted),
-    Kind.UNFREEZE: (State.UNFROZEN, signals.unfrozen),
-    Kind.EXPIRE: (State.EXPIRED, signals.expired),
-}
-
-
-class FellShort(Exception):
-    """Rolls back a freeze that did not look for overdue holds."""
 
 
 def freeze(
@@ -45,25 +36,132 @@ def freeze(
     *,
     make_room: bool,
 ) -> Reservation:
+    def wanted(item: Inventory) -> int:
+        return lines[item.pk]
+
     order = _create(db, reference, State.FROZEN, expires_at)
     if order is None:
-        order = _lock(db, reference, State.FROZEN, State.DEDUCTED)
-        if _logged(db, [order], Kind.FREEZE)[order.pk] != lines:
-            raise exceptions.ReferenceConflict(f"Order {reference!r} was frozen with other lines.")
-        return order
+        return _freeze_again(db, reference, lines, expires_at)
     if make_room:
-        _make_room(db, lines)
-        _require(_sql.post(db, Kind.FREEZE, lines, order))
+        if shortages := _room.forecast(db, lines, wanted):
+            raise OutOfStock(shortages)
+        room = Room(db, lines)
+        room.make(room.lock_stock(lines).values(), wanted)
+        require(_sql.post(db, Kind.FREEZE, lines, order))
     elif not _sql.post(db, Kind.FREEZE, lines, order):
         raise FellShort
     announce(db, signals.frozen, reservation=order, lines=lines)
     return order
 
 
-def deduct(db: BaseDatabaseWrapper, reference: str) -> Reservation:
-    order = _lock(db, reference, State.FROZEN, State.DEDUCTED, State.REFUNDED)
-    if order.state == State.FROZEN:
-        _end_holds(db, [order], Kind.DEDUCT)
+def _freeze_again(
+    db: BaseDatabaseWrapper, reference: str, lines: dict[int, int], expires_at: datetime | None
+) -> Reservation:
+    order, history = _lock(db, reference)
+    _require_state(order, history, State.FROZEN, State.DEDUCTED)
+    if history.total(Kind.FREEZE) != lines:
+        raise ReferenceConflict(f"Order {reference!r} was frozen with other lines.")
+    if order.is_overdue and expires_at and expires_at > timezone.now():
+        _set_deadline(db, order, history, expires_at)
+    return order
+
+
+def amend(
+    db: BaseDatabaseWrapper, reference: str, totals: dict[int, int], note: Note, *, make_room: bool
+) -> Reservation:
+    room = _room_to_amend(db, reference, totals, note) if make_room else None
+    order, history = (room.own, _history.of(db, room.own)) if room else _lock(db, reference)
+    changes = _amendment(db, order, history, totals, note)
+    if changes is None:
+        return order
+    # An entry of no units remembers the reference of an amendment that moves nothing.
+    entries = changes or {min(totals): 0}
+    if room:
+        room.make(room.lock_stock(entries).values(), lambda item: entries[item.pk])
+        require(_sql.post(db, Kind.AMEND, entries, order, note))
+    elif not _sql.post(db, Kind.AMEND, entries, order, note):
+        raise FellShort
+    _advance(db, order, history.after(Kind.AMEND, changes))
+    announce(db, signals.amended, reservation=order, lines=changes, reference=note.reference)
+    return order
+
+
+def _room_to_amend(
+    db: BaseDatabaseWrapper, reference: str, totals: dict[int, int], note: Note
+) -> Room:
+    """The order may be overdue itself, so it must not be locked ahead of the others."""
+    order = Reservation.objects.using(db.alias).filter(reference=reference).first()
+    if order is None:
+        order, _ = _lock(db, reference)  # Unknown, or newer than this transaction's snapshot.
+    if _sql.reads_are_current(db):
+        history = _history.of(db, order)
+        changes = _amendment(db, order, history, totals, note)
+        if changes is None:
+            return Room(db, (), order)
+        shortages = _room.forecast(db, changes, lambda item: changes[item.pk], order)
+        # The forecast is void if a step on this order, such as a twin, came in between.
+        if shortages and _history.of(db, order) == history:
+            raise OutOfStock(shortages)
+    return Room(db, totals, order)
+
+
+def _amendment(
+    db: BaseDatabaseWrapper,
+    order: Reservation,
+    history: History,
+    totals: dict[int, int],
+    note: Note,
+) -> dict[int, int] | None:
+    """The change to each line that changes, or None for a repeat."""
+    if earlier := history.through(Kind.AMEND, note.reference):
+        if earlier.ordered() != totals:
+            raise _conflict("Amendment", order, note)
+        return None
+    _require_state(order, history, State.FROZEN)
+    if below := _excess(db, history.total(Kind.DEDUCT), totals):
+        raise exceptions.AlreadyDeducted(below)
+    before = history.ordered()
+    changes = {key: totals.get(key, 0) - before[key] for key in {*totals, *before}}
+    return {key: change for key, change in changes.items() if change}
+
+
+def extend(db: BaseDatabaseWrapper, reference: str, expires_at: datetime | None) -> Reservation:
+    order, history = _lock(db, reference)
+    _require_state(order, history, State.FROZEN)
+    if order.expires_at != expires_at:
+        _set_deadline(db, order, history, expires_at)
+        order.changed = True
+    return order
+
+
+def _set_deadline(
+    db: BaseDatabaseWrapper, order: Reservation, history: History, expires_at: datetime | None
+) -> None:
+    order.expires_at = expires_at
+    Reservation.objects.using(db.alias).filter(pk=order.pk).update(expires_at=expires_at)
+    until = f"Until {expires_at.isoformat(' ', 'seconds')}" if expires_at else "No expiry"
+    held = dict(history.held())
+    require(_sql.post(db, Kind.EXTEND, held, order, Note(_new_reference(), until)))
+    announce(db, signals.extended, reservation=order, lines=held)
+
+
+def deduct(
+    db: BaseDatabaseWrapper, reference: str, lines: dict[int, int] | None, note: Note
+) -> Reservation:
+    order, history = _lock(db, reference)
+    if note.reference and (earlier := history.through(Kind.DEDUCT, note.reference)):
+        if history.step(Kind.DEDUCT, note.reference) != lines if lines else earlier.held():
+            raise _conflict("Deduction", order, note)
+        return order
+    _require_state(order, history, State.FROZEN, State.DEDUCTED, State.REFUNDED)
+    if lines:
+        if excess := _excess(db, lines, history.held()):
+            raise exceptions.ExcessDeduction(excess)
+        _advance(db, order, history.after(Kind.DEDUCT, lines))
+        require(_sql.post(db, Kind.DEDUCT, lines, order, note))
+        announce(db, signals.deducted, reservation=order, lines=lines, reference=note.reference)
+    elif order.state == State.FROZEN:
+        _holds.end(db, [order], {order.pk: history}, Kind.DEDUCT, note)
     return order
 
 
@@ -73,79 +171,42 @@ def unfreeze(db: BaseDatabaseWrapper, reference: str) -> Reservation:
     if not is_known and (order := _create(db, reference, State.UNFROZEN)):
         announce(db, signals.unfrozen, reservation=order, lines={})
         return order
-    order = _lock(db, reference, State.FROZEN, State.UNFROZEN, State.EXPIRED)
+    order, history = _lock(db, reference)
     if order.state == State.FROZEN:
-        _end_holds(db, [order], Kind.UNFREEZE)
+        _holds.end(db, [order], {order.pk: history}, Kind.UNFREEZE)
+    elif not history.freed_as():
+        _require_state(order, history, State.UNFROZEN, State.EXPIRED)
     return order
 
 
 def refund(
-    db: BaseDatabaseWrapper, reference: str, lines: dict[int, int] | None, refund_reference: str
+    db: BaseDatabaseWrapper, reference: str, lines: dict[int, int] | None, note: Note, restock: bool
 ) -> Reservation:
-    order = _lock(db, reference, State.DEDUCTED, State.REFUNDED)
-    left = Counter(_logged(db, [order], Kind.DEDUCT)[order.pk])
-    left -= Counter(_logged(db, [order], Kind.REFUND)[order.pk])
-    if refund_reference:
-        earlier = _logged(db, [order], Kind.REFUND, reference=refund_reference)[order.pk]
-        if earlier and (earlier != lines if lines else left):
-            raise exceptions.ReferenceConflict(
-                f"Refund {refund_reference!r} of order {reference!r} had other lines."
-            )
-        if earlier:
-            return order
-    if order.state == State.REFUNDED:
+    order, history = _lock(db, reference)
+    if not history.total(Kind.DEDUCT):
+        raise _REFUSALS[order.state](order)
+    earlier = history.through(Kind.REFUND, note.reference)
+    if earlier and note.reference:
+        if history.step(Kind.REFUND, note.reference) != lines if lines else earlier.refundable():
+            raise _conflict("Refund", order, note)
+        if restock == bool(history.step(Kind.SCRAP, note.reference)):
+            raise _conflict("Refund", order, note, f"restock={not restock}")
         return order
+    left = history.refundable()
     lines = lines or dict(left)
-    if excess := [key for key in lines if lines[key] > left[key]]:
-        items = Inventory.objects.using(db.alias).filter(pk__in=_sql.among(excess)).order_by("pk")
-        _require_rows(excess, items)
-        shortages = [Shortage(item, lines[item.pk], left[item.pk]) for item in items]
-        raise exceptions.ExcessRefund(shortages)
-    if lines == left:
-        _set_state(db, [order], State.REFUNDED)
-    _require(_sql.post(db, Kind.REFUND, lines, order, refund_reference))
-    order.changed = True
-    announce(
-        db, signals.refunded, reservation=order, lines=lines, reference=refund_reference or None
-    )
+    if order.state == State.REFUNDED or not lines:
+        return order
+    if excess := _excess(db, lines, left):
+        raise exceptions.ExcessRefund(excess)
+    _advance(db, order, history.after(Kind.REFUND, lines))
+    # An order that is paid in parts can be refunded in full more than once.
+    logged = replace(note, reference=_new_reference()) if earlier else note
+    require(_sql.post(db, Kind.REFUND, lines, order, logged))
+    if not restock:
+        require(_sql.post(db, Kind.SCRAP, lines, order, logged))
+    details = {"reference": note.reference or None, "restock": restock}
+    announce(db, signals.refunded, reservation=order, lines=lines, **details)
     return order
-
-
-def overdue(using: str) -> QuerySet[Reservation]:
-    orders = Reservation.objects.using(using)
-    return orders.filter(state=State.FROZEN, expires_at__lte=timezone.now())
-
-
-def expire(db: BaseDatabaseWrapper, keys: Collection[int]) -> int:
-    # Whoever has locked an overdue order is about to pay for it or free it.
-    if orders := _lock_overdue(db, keys, skip_locked=True):
-        _end_holds(db, orders, Kind.EXPIRE)
-    return len(orders)
-
-
-def _make_room(db: BaseDatabaseWrapper, lines: dict[int, int]) -> None:
-    """Lock the lines' stock and see that it suffices, freeing overdue holds if that helps."""
-    in_the_way = overdue(db.alias).filter(operations__inventory__in=_sql.among(lines))
-    # Wait for locked orders: to skip one that a rival is freeing would turn this buyer away.
-    orders = _lock_overdue(db, set(in_the_way.values_list("pk", flat=True)))
-    held = _totals(_logged(db, orders, Kind.FREEZE)) if orders else Counter()
-    stock = _sql.lock(db, Inventory, {*lines, *held})
-    _require_rows(lines, stock)
-    short = [item for item in stock if item.available < lines.get(item.pk, 0)]
-    at_best = [Shortage(item, lines[item.pk], item.available + held[item.pk]) for item in short]
-    if shortages := [line for line in at_best if line.available < line.wanted]:
-        raise exceptions.OutOfStock(shortages)
-    if short or len(orders) > _OVERDUE_BACKLOG:
-        _end_holds(db, orders, Kind.EXPIRE)
-
-
-def _end_holds(db: BaseDatabaseWrapper, orders: list[Reservation], kind: Kind) -> None:
-    state, signal = _ENDINGS[kind]
-    lines = _logged(db, orders, Kind.FREEZE)
-    _set_state(db, orders, state)
-    _require(_sql.post_frozen_lines(db, kind, _totals(lines), [order.pk for order in orders]))
-    for order in orders:
-        announce(db, signal, reservation=order, lines=dict(lines[order.pk]))
 
 
 def _create(
@@ -166,58 +227,44 @@ def _create(
     return order
 
 
-def _lock(db: BaseDatabaseWrapper, reference: str, *allowed: State) -> Reservation:
+def _lock(db: BaseDatabaseWrapper, reference: str) -> tuple[Reservation, History]:
     try:
         order = Reservation.objects.using(db.alias).select_for_update().get(reference=reference)
     except Reservation.DoesNotExist:
         raise exceptions.UnknownOrder(f"No order {reference!r} was frozen.") from None
-    if order.state not in allowed:
-        raise _REFUSALS[order.state](order)
-    return order
+    return order, _history.of(db, order)
 
 
-def _lock_overdue(
-    db: BaseDatabaseWrapper, keys: Collection[int], *, skip_locked: bool = False
-) -> list[Reservation]:
-    if not keys:
-        return []
-    orders = _sql.lock(db, Reservation, keys, skip_locked=skip_locked)
-    return [order for order in orders if order.is_overdue]
+def _require_state(order: Reservation, history: History, *allowed: State) -> None:
+    """An order that was paid in part counts as cancelled or expired once its rest is freed."""
+    state = history.freed_as() or order.state
+    if state not in allowed:
+        raise _REFUSALS[state](order)
 
 
-def _set_state(db: BaseDatabaseWrapper, orders: list[Reservation], state: State) -> None:
-    _sql.set_state(db, (order.pk for order in orders), state)
-    for order in orders:
-        order.state, order.changed = state.value, True
+def _advance(db: BaseDatabaseWrapper, order: Reservation, history: History) -> None:
+    state = history.state()
+    if state != order.state:
+        _sql.set_state(db, [order.pk], state)
+    order.state, order.changed = state.value, True
 
 
-def _logged(
-    db: BaseDatabaseWrapper, orders: list[Reservation], kind: Kind, **filters: str
-) -> Mapping[int, Counter[int]]:
-    """Quantities by order, then by stock."""
-    keys = _sql.among(order.pk for order in orders)
-    rows = _sql.current_log(db).filter(reservation__in=keys, kind=kind, **filters)
-    lines: dict[int, Counter[int]] = defaultdict(Counter)
-    for order, item, quantity in rows.values_list("reservation", "inventory", "quantity"):
-        lines[order][item] += quantity
-    return lines
+def _excess(
+    db: BaseDatabaseWrapper, lines: Mapping[int, int], limits: Mapping[int, int]
+) -> list[Shortage]:
+    keys = [key for key in lines if lines[key] > limits.get(key, 0)]
+    items = _room.read(db, keys) if keys else []
+    return [Shortage(item, lines[item.pk], limits.get(item.pk, 0)) for item in items]
 
 
-def _totals(lines_by_order: Mapping[int, Counter[int]]) -> Counter[int]:
-    totals: Counter[int] = Counter()
-    for lines in lines_by_order.values():
-        totals.update(lines)
-    return totals
+def _conflict(
+    step: str, order: Reservation, note: Note, difference: str = "other lines"
+) -> ReferenceConflict:
+    return ReferenceConflict(
+        f"{step} {note.reference!r} of order {order.reference!r} had {difference}."
+    )
 
 
-def _require_rows(keys: Iterable[int], found: Iterable[Inventory]) -> None:
-    if missing := set(keys) - {item.pk for item in found}:
-        raise exceptions.UnknownInventory(f"No Inventory has the key {min(missing)}.")
-
-
-def _require(posted: bool) -> None:
-    if not posted:
-        raise exceptions.InventoryError(
-            "The counters disagree with the log, so they were changed outside the ledger. "
-            "Run `manage.py inventory audit`."
-        )
+def _new_reference() -> str:
+    """The log takes each kind of step once for each reference, and the caller gave none."""
+    return f"auto:{uuid4().hex}"

@@ -5,7 +5,9 @@ Integers are formatted into the text, which keeps 10,000 lines clear of any limi
 everything else is a parameter.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import datetime
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -13,31 +15,46 @@ from django.db.models import Model, QuerySet
 from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
-from .models import Inventory, InventoryOperation, Reservation
+from ._input import NO_NOTE, Note
+from .models import HELD, Inventory, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 M = TypeVar("M", bound=Model)
 
-EFFECTS = {
+EFFECTS: dict[Kind, dict[str, int]] = {
     Kind.RESTOCK: {"quantity": +1, "available": +1},
     Kind.FREEZE: {"available": -1, "frozen": +1},
     Kind.DEDUCT: {"frozen": -1, "used": +1},
     Kind.UNFREEZE: {"frozen": -1, "available": +1},
     Kind.EXPIRE: {"frozen": -1, "available": +1},
     Kind.REFUND: {"used": -1, "available": +1},
+    Kind.AMEND: {"available": -1, "frozen": +1},
+    Kind.EXTEND: {},
+    Kind.SCRAP: {"quantity": -1, "available": -1},
+    Kind.TRANSFER: {"quantity": +1, "available": +1},
+    Kind.COUNT: {"quantity": +1, "available": +1},
 }
 """What one unit of each kind of operation does to the counters."""
 
 _STOCK = Inventory._meta.db_table
 _LOG = InventoryOperation._meta.db_table
-_APPEND = (
-    f"INSERT INTO {_LOG} (inventory_id, quantity, reservation_id, kind, reference, created_at)"
+_ORDERS = Reservation._meta.db_table
+_HOLDING_KINDS = ", ".join(f"'{kind}'" for kind in HELD)
+_HELD_UNITS = "quantity * CASE kind {} END".format(
+    " ".join(f"WHEN '{kind}' THEN {sign}" for kind, sign in HELD.items())
 )
 
 
 def among(keys: Iterable[int]) -> RawSQL:
     """The right side of an `__in` lookup, for one key or any number more."""
     return RawSQL(_listed(sorted(keys)), ())
+
+
+def among_texts(db: BaseDatabaseWrapper, texts: Collection[str]) -> RawSQL | Collection[str]:
+    """The same for text. Only SQLite has too few parameters for it."""
+    if db.vendor == "sqlite":
+        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(texts))])
+    return texts
 
 
 def begin_writing(db: BaseDatabaseWrapper) -> None:
@@ -55,7 +72,8 @@ def lock(
     db: BaseDatabaseWrapper, model: type[M], keys: Iterable[int], *, skip_locked: bool = False
 ) -> list[M]:
     """Lock these rows in key order, and read them."""
-    keys = sorted(keys)
+    if not (keys := sorted(keys)):
+        return []
     # MariaDB turns a list of 1,000 into a join, which may scan the table after all.
     lists = (f"id IN ({_listed(keys[start : start + 999])})" for start in range(0, len(keys), 999))
     query = f"SELECT * FROM {_by_key(db, model)} WHERE {' OR '.join(lists)} ORDER BY id"
@@ -72,12 +90,63 @@ def set_state(db: BaseDatabaseWrapper, orders: Iterable[int], state: Reservation
     _execute(db, update, [state.value])
 
 
-def current_log(db: BaseDatabaseWrapper) -> QuerySet[InventoryOperation]:
-    """The log as committed. At InnoDB's REPEATABLE READ only a locking read sees that."""
-    log = InventoryOperation.objects.using(db.alias)
-    if db.vendor == "mysql" and getattr(db, "isolation_level", None) != "read committed":
-        return log.select_for_update()
-    return log
+def reads_are_current(db: BaseDatabaseWrapper) -> bool:
+    """At InnoDB's REPEATABLE READ, only a locking read sees all that is committed."""
+    return db.vendor != "mysql" or getattr(db, "isolation_level", None) == "read committed"
+
+
+def current(db: BaseDatabaseWrapper, model: type[M]) -> QuerySet[M]:
+    """The rows as committed."""
+    rows = model._default_manager.using(db.alias)
+    return rows if reads_are_current(db) else rows.select_for_update()
+
+
+def sample_overdue(
+    db: BaseDatabaseWrapper, keys: Iterable[int], limit: int, own: Reservation | None
+) -> tuple[list[tuple[Inventory, int]], int]:
+    """Each item with its overdue units, from at most `limit` entries, and the entries read.
+
+    It is one statement, or a hold that is freed meanwhile would count on neither side.
+    """
+    listed = _listed(sorted(keys))
+    entries = (
+        f"SELECT inventory_id, {_HELD_UNITS} AS units FROM {_LOG}"
+        f" JOIN {_ORDERS} ON {_ORDERS}.id = reservation_id"
+        f" WHERE inventory_id IN ({listed}) AND kind IN ({_HOLDING_KINDS})"
+        f" AND state = 'frozen' AND expires_at <= %s AND reservation_id <> {own.pk if own else 0:d}"
+        f" LIMIT {limit:d}"
+    )
+    query = (
+        f"SELECT {_STOCK}.*, overdue_units, overdue_entries FROM {_STOCK} LEFT JOIN ("
+        "SELECT inventory_id, SUM(units) AS overdue_units, COUNT(*) AS overdue_entries"
+        f" FROM ({entries}) AS entries GROUP BY inventory_id"
+        f") AS sums ON inventory_id = id WHERE id IN ({listed})"
+    )
+    stock: list[Any] = list(Inventory.objects.raw(query, [_now(db)], using=db.alias))
+    sample = [(item, int(item.overdue_units or 0)) for item in stock]
+    return sample, sum(item.overdue_entries or 0 for item in stock)
+
+
+def create_items(
+    db: BaseDatabaseWrapper, skus: Iterable[str], store: str, date: datetime.date | None
+) -> None:
+    """Insert empty items, but for those that exist. They go in order, so rivals do not deadlock."""
+    if db.vendor == "sqlite":
+        _execute(
+            db,
+            f"INSERT OR IGNORE INTO {_STOCK} (sku, store, date, quantity, available, frozen, used)"
+            " SELECT value, %s, %s, 0, 0, 0, 0 FROM json_each(%s)",
+            [store, db.ops.adapt_datefield_value(date), json.dumps(sorted(skus))],
+        )
+    else:
+        # On InnoDB a duplicate is locked in the index of SKUs, through which no step locks it.
+        items = [Inventory(sku=sku, store=store, date=date) for sku in sorted(skus)]
+        Inventory.objects.using(db.alias).bulk_create(items, ignore_conflicts=True)
+
+
+def forget(db: BaseDatabaseWrapper, item: Inventory) -> None:
+    """Delete an item's entries, which the log's own queryset refuses to do."""
+    _execute(db, f"DELETE FROM {_LOG} WHERE inventory_id = {item.pk:d}")
 
 
 def insert_if_absent(db: BaseDatabaseWrapper, model: type[Model], **values: Any) -> int | None:
@@ -104,35 +173,50 @@ def post(
     kind: Kind,
     lines: Mapping[int, int],
     order: Reservation | None = None,
-    reference: str = "",
+    note: Note = NO_NOTE,
+    counted: Mapping[int, int] | None = None,
 ) -> bool:
     """Log the lines and move their stock. If this is false, the caller must roll back."""
     source, amount, where = _line_source(db, lines)
-    rows = f"line.id, {amount}" if source else f"id, {amount}"
-    origin = source or f"{_STOCK} WHERE {where}"
-    append = f"{_APPEND} SELECT {rows}, %s, %s, %s, %s FROM {origin}"
-    parameters = [order and order.pk, kind.value, reference, _now(db)]
-    return _log_and_move(db, kind, lines, append, parameters)
+    columns = {"inventory_id": "id", "quantity": amount}
+    if order:
+        columns["reservation_id"] = f"{order.pk:d}"
+    if counted:
+        columns["counted"] = _amount_by_key(sorted(counted.items()))
+    return _log_and_move(db, kind, lines, note, columns, source or f"{_STOCK} WHERE {where}")
 
 
-def post_frozen_lines(
-    db: BaseDatabaseWrapper, kind: Kind, totals: Mapping[int, int], orders: Iterable[int]
+def post_held_lines(
+    db: BaseDatabaseWrapper,
+    kind: Kind,
+    totals: Mapping[int, int],
+    orders: Iterable[int],
+    note: Note,
 ) -> bool:
-    """Like `post`, for all that these orders froze, which adds up to `totals`."""
-    append = (
-        f"{_APPEND} SELECT inventory_id, quantity, reservation_id, %s, '', %s FROM {_LOG}"
-        f" WHERE reservation_id IN ({_listed(orders)}) AND kind = %s"
+    """Like `post`, for all that these orders hold, which adds up to `totals`."""
+    held = f"SUM({_HELD_UNITS})"
+    columns = {"inventory_id": "inventory_id", "quantity": held, "reservation_id": "reservation_id"}
+    origin = (
+        f"{_LOG} WHERE reservation_id IN ({_listed(orders)}) AND kind IN ({_HOLDING_KINDS})"
+        f" GROUP BY reservation_id, inventory_id HAVING {held} > 0"
     )
-    return _log_and_move(db, kind, totals, append, [kind.value, _now(db), Kind.FREEZE.value])
+    return bool(totals) and _log_and_move(db, kind, totals, note, columns, origin)
 
 
 def _log_and_move(
     db: BaseDatabaseWrapper,
     kind: Kind,
     lines: Mapping[int, int],
-    append: str,
-    parameters: Sequence[Any],
+    note: Note,
+    columns: Mapping[str, str],
+    origin: str,
 ) -> bool:
+    """`columns` has the expression over `origin` of each column that differs between entries."""
+    shared = {"kind": kind.value, "created_at": _now(db), **vars(note)}
+    names = ", ".join(db.ops.quote_name(name) for name in (*columns, *shared))
+    values = ", ".join([*columns.values(), *["%s"] * len(shared)])
+    append = f"INSERT INTO {_LOG} ({names}) SELECT {values} FROM {origin}"
+    parameters = list(shared.values())
     if db.vendor == "postgresql":
         # Stock is what buyers queue for, so it is locked last.
         _execute(db, append, parameters)
@@ -145,13 +229,18 @@ def _log_and_move(
 
 def _move(db: BaseDatabaseWrapper, kind: Kind, lines: Mapping[int, int]) -> bool:
     """Update every line that leaves no counter negative, and tell whether that was all of them."""
+    if not EFFECTS[kind]:
+        return db.vendor != "mysql" or len(lock(db, Inventory, lines)) == len(lines)
     source, amount, where = _line_source(db, lines)
     results = {
         counter: f"{counter} {'+' if sign > 0 else '-'} ({amount})"
         for counter, sign in EFFECTS[kind].items()
     }
     changes = ", ".join(f"{counter} = {result}" for counter, result in results.items())
-    guarded = [name for name, sign in EFFECTS[kind].items() if sign < 0] or ["available"]
+    extremes = min(lines.values()), max(lines.values())
+    guarded = [
+        counter for counter, sign in EFFECTS[kind].items() if any(sign * n < 0 for n in extremes)
+    ]
     conditions = " AND ".join([where, *(f"{results[counter]} >= 0" for counter in guarded)])
     if source:
         # PostgreSQL updates in no particular order, which would deadlock.

@@ -10,6 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import Signal
 
 from . import _sql
+from .exceptions import InventoryError
 from .models import Inventory
 
 _ATTEMPTS = 8
@@ -46,6 +47,14 @@ def _is_conflict(error: OperationalError) -> bool:
     """Whether it is a deadlock or a serialization failure."""
     sqlstate = getattr(error.__cause__, "sqlstate", getattr(error.__cause__, "pgcode", None))
     return sqlstate in _POSTGRESQL_CONFLICTS or next(iter(error.args), None) in _MYSQL_CONFLICTS
+
+
+def require(posted: bool) -> None:
+    if not posted:
+        raise InventoryError(
+            "The counters disagree with the log, so they were changed outside the ledger. "
+            "Run `manage.py inventory audit`."
+        )
 
 
 def announce(db: BaseDatabaseWrapper, signal: Signal, **details: Any) -> None:

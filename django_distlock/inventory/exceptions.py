@@ -10,6 +10,13 @@ if TYPE_CHECKING:
 _LINES_IN_MESSAGE = 20
 
 
+def _abridged(names: Sequence[str]) -> str:
+    listed = list(names[:_LINES_IN_MESSAGE])
+    if unlisted := len(names) - len(listed):
+        listed.append(f"and {unlisted} more")
+    return ", ".join(listed)
+
+
 class InventoryError(Exception):
     """The root of all the ledger's errors."""
 
@@ -52,16 +59,52 @@ class _ShortageError(InventoryError):
         self.shortages = list(shortages)
 
     def __str__(self) -> str:
-        listed = [str(shortage) for shortage in self.shortages[:_LINES_IN_MESSAGE]]
-        if unlisted := len(self.shortages) - len(listed):
-            listed.append(f"and {unlisted} more")
-        return f"{self._problem}: {', '.join(listed)}."
+        return f"{self._problem}: {_abridged([self._describe(line) for line in self.shortages])}."
+
+    def _describe(self, line: Shortage) -> str:
+        return str(line)
 
 
 class OutOfStock(_ShortageError):
-    """Too little is available. `shortages` has every short line."""
+    """Too little is available. `shortages` has every short line.
+
+    After a count, `orders` has the references of the orders that hold more than was counted.
+    """
 
     _problem = "Not enough stock"
+
+    def __init__(self, shortages: Sequence[Shortage], orders: Sequence[str] = ()) -> None:
+        super().__init__(shortages)
+        self.orders = list(orders)
+
+    def __str__(self) -> str:
+        if not self.orders:
+            return super().__str__()
+        orders = _abridged([repr(order) for order in self.orders])
+        return f"{super().__str__()} First amend or cancel the orders that hold it: {orders}."
+
+    def _describe(self, line: Shortage) -> str:
+        if not self.orders:
+            return str(line)
+        return f"{line.inventory} (held {line.wanted}, counted {line.available})"
+
+
+class ExcessDeduction(_ShortageError):
+    """A deduction asks for more than the order holds. `shortages` has every such line."""
+
+    _problem = "More than the order holds"
+
+
+class AlreadyDeducted(_ShortageError):
+    """An amendment goes below what is deducted.
+
+    In each of the `shortages`, `wanted` is what is deducted and `available` is the new total.
+    """
+
+    _problem = "An order cannot shrink below what is deducted"
+
+    def _describe(self, line: Shortage) -> str:
+        return f"{line.inventory} (deducted {line.wanted}, new total {line.available})"
 
 
 class ExcessRefund(_ShortageError):

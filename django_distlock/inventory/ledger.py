@@ -1,33 +1,52 @@
-"""The steps that move stock. Each is all or nothing, and is safe to repeat."""
+"""The steps that move stock. Each is all or nothing, and is safe to repeat.
+
+A repeat returns its result with `changed` false. A refused step raises an `InventoryError`.
+"""
 
 import datetime
-from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from asgiref.sync import sync_to_async
-from django.db import connections
+from django.db import router
 
-from . import _input, _orders, _sql, _stock
-from ._input import Key, Lines
-from ._stock import Drift
+from . import _audit, _holds, _input, _lines, _orders, _stock
+from ._audit import Drift
+from ._input import Key
+from ._lines import Counts, Lines
+from ._room import run_with_room
+from ._stock import Count, Place, Transfer
 from ._transactions import run
 from .exceptions import InvalidInput
 from .models import Inventory, Reservation
 
+if TYPE_CHECKING:
+    from django.contrib.auth.models import AbstractBaseUser, AnonymousUser
+
 __all__ = [
+    "Count",
     "Drift",
+    "Transfer",
+    "aamend",
     "aaudit",
+    "acount",
     "adeduct",
     "aexpire",
+    "aextend",
     "afreeze",
+    "amend",
     "arefund",
     "arestock",
+    "atransfer",
     "audit",
     "aunfreeze",
+    "count",
     "deduct",
     "expire",
+    "extend",
     "freeze",
     "refund",
     "restock",
+    "transfer",
     "unfreeze",
 ]
 
@@ -41,22 +60,89 @@ def restock(
     store: Key = "",
     date: datetime.date | None = None,
     reference: Key | None = None,
+    reason: str = "",
+    user: "AbstractBaseUser | AnonymousUser | str | None" = None,
     using: str | None = None,
 ) -> Inventory:
-    """Add stock, creating it if need be, or write off available stock with a negative quantity.
+    """Add stock, creating the item if need be, or write stock off.
 
-    With a `reference`, a repeat for the same stock does nothing.
+    Args:
+        sku: What is stocked.
+        quantity: The units to add. A negative number writes off units that no live hold has.
+        store: Where it is kept.
+        date: The day, for stock that is sold by the day.
+        reference: Counts once for each item. Without one, every call counts.
+        reason: Why, for the log.
+        user: Who, for the log: a user or a name.
+        using: The database alias. By default, the routers choose.
     """
     sku = _input.text(sku, "SKU")
-    return run(
-        _input.alias(using),
-        _stock.restock,
-        sku=sku,
-        store=_input.text(store, "store", may_be_empty=True),
-        date=_input.date(date),
-        quantity=_input.quantity(quantity, sku, may_be_negative=True),
-        reference=_input.reference(reference),
-    )
+    place = Place(_input.store(store), _input.date(date))
+    quantity = _input.quantity(quantity, sku, may_be_negative=True)
+    request = sku, place, quantity, _input.note(reference, reason, user)
+    if quantity > 0:
+        return run(_alias(using), _stock.restock, *request, make_room=False)
+    return run_with_room(_alias(using), _stock.restock, *request)
+
+
+def transfer(
+    sku: Key,
+    quantity: int,
+    *,
+    source: Key,
+    target: Key,
+    reference: Key,
+    date: datetime.date | None = None,
+    reason: str = "",
+    user: "AbstractBaseUser | AnonymousUser | str | None" = None,
+    using: str | None = None,
+) -> Transfer:
+    """Move stock between two stores, or raise `OutOfStock`.
+
+    Args:
+        sku: What is moved.
+        quantity: The units to move.
+        source: The store that gives them.
+        target: The store that gets them. Its item is created if need be.
+        reference: Counts once for each item, so one van can carry many SKUs.
+        date: The day, for stock that is sold by the day.
+        reason: Why, for the log.
+        user: Who, for the log: a user or a name.
+        using: The database alias. By default, the routers choose.
+    """
+    sku, date = _input.text(sku, "SKU"), _input.date(date)
+    ends = Place(_input.store(source, "source"), date), Place(_input.store(target, "target"), date)
+    if ends[0] == ends[1]:
+        raise InvalidInput(f"The source and the target are the same store, {ends[0].store!r}.")
+    quantity = _input.quantity(quantity, sku)
+    note = _input.note(reference, reason, user, needed_by="A transfer")
+    return run_with_room(_alias(using), _stock.transfer, sku, quantity, *ends, note)
+
+
+def count(
+    counts: Counts,
+    *,
+    reference: Key,
+    store: Key = "",
+    date: datetime.date | None = None,
+    reason: str = "",
+    user: "AbstractBaseUser | AnonymousUser | str | None" = None,
+    using: str | None = None,
+) -> Count:
+    """Set `available + frozen` to what is on the shelf, or raise `OutOfStock` if orders hold more.
+
+    Args:
+        counts: The units by SKU, or such pairs. New items are created; others are left alone.
+        reference: Counts once for each item, so one stocktake can take many calls.
+        store: Where they were counted.
+        date: The day, for stock that is sold by the day.
+        reason: Why, for the log.
+        user: Who, for the log: a user or a name.
+        using: The database alias. By default, the routers choose.
+    """
+    place = Place(_input.store(store), _input.date(date))
+    note = _input.note(reference, reason, user, needed_by="A count")
+    return run_with_room(_alias(using), _stock.count, _lines.by_sku(counts), place, note)
 
 
 def freeze(
@@ -66,24 +152,78 @@ def freeze(
     expires_in: float | datetime.timedelta | None = None,
     using: str | None = None,
 ) -> Reservation:
-    """Hold stock for a placed order, or raise `OutOfStock`. Overdue holds give way to it."""
-    using = _input.alias(using)
-    request = _input.order(order), _input.lines(lines, using), _input.deadline(expires_in)
-    # A failed first try must leave nothing locked, as the second starts by locking orders.
-    if not _sql.keeps_locks_after_refusal(connections[using]):
-        with suppress(_orders.FellShort):
-            return run(using, _orders.freeze, *request, make_room=False)
-    return run(using, _orders.freeze, *request, make_room=True)
+    """Hold stock for a placed order, or raise `OutOfStock`. Overdue holds give way to it.
+
+    Args:
+        order: The order's reference.
+        lines: The quantities by `Inventory`, or such pairs.
+        expires_in: The seconds until the hold is overdue. By default it never is. A repeat
+            changes the deadline only of a hold that is already overdue.
+        using: The database alias. By default, the routers choose.
+    """
+    using = _alias(using)
+    request = _input.order(order), _lines.by_key(lines, using), _input.deadline(expires_in)
+    return run_with_room(using, _orders.freeze, *request)
 
 
-def deduct(order: Key, *, using: str | None = None) -> Reservation:
-    """Use up the stock that a paid order holds, even if the hold is overdue."""
-    return run(_input.alias(using), _orders.deduct, _input.order(order))
+def amend(order: Key, lines: Lines, *, reference: Key, using: str | None = None) -> Reservation:
+    """Change what a frozen order holds, or raise `OutOfStock`. Its deadline stays.
+
+    Args:
+        order: The order's reference.
+        lines: The order's new totals, including what is deducted. A line that is left out, or is
+            zero, is removed.
+        reference: Counts once within the order.
+        using: The database alias. By default, the routers choose.
+    """
+    using = _alias(using)
+    totals = _lines.by_key(lines, using, may_be_zero=True)
+    note = _input.note(reference, needed_by="An amendment")
+    return run_with_room(using, _orders.amend, _input.order(order), totals, note)
+
+
+def extend(
+    order: Key, *, expires_in: float | datetime.timedelta | None, using: str | None = None
+) -> Reservation:
+    """Give a hold a new deadline, even if it is overdue. It raises once the hold is gone.
+
+    Args:
+        order: The order's reference.
+        expires_in: The seconds from now until the hold is overdue, or None for never.
+        using: The database alias. By default, the routers choose.
+    """
+    return run(_alias(using), _orders.extend, _input.order(order), _input.deadline(expires_in))
+
+
+def deduct(
+    order: Key,
+    lines: Lines | None = None,
+    *,
+    reference: Key | None = None,
+    using: str | None = None,
+) -> Reservation:
+    """Use up stock that an order holds, even if the hold is overdue.
+
+    Args:
+        order: The order's reference.
+        lines: The part to deduct, while the rest stays frozen. By default, all that is frozen.
+        reference: Counts once within the order. It is needed with `lines`.
+        using: The database alias. By default, the routers choose.
+    """
+    using = _alias(using)
+    part = None if lines is None else _lines.by_key(lines, using)
+    note = _input.note(reference, needed_by="A partial deduction" if part else "")
+    return run(using, _orders.deduct, _input.order(order), part, note)
 
 
 def unfreeze(order: Key, *, using: str | None = None) -> Reservation:
-    """Free the stock of an unpaid order. An unknown one is remembered, so a late freeze fails."""
-    return run(_input.alias(using), _orders.unfreeze, _input.order(order))
+    """Free what an order still holds.
+
+    Args:
+        order: The order's reference. An unknown one is remembered, so a late `freeze` fails.
+        using: The database alias. By default, the routers choose.
+    """
+    return run(_alias(using), _orders.unfreeze, _input.order(order))
 
 
 def refund(
@@ -91,33 +231,63 @@ def refund(
     lines: Lines | None = None,
     *,
     reference: Key | None = None,
+    restock: bool = True,
+    reason: str = "",
+    user: "AbstractBaseUser | AnonymousUser | str | None" = None,
     using: str | None = None,
 ) -> Reservation:
-    """Take back all that is left of a paid order, or only `lines`, which needs a `reference`."""
-    using = _input.alias(using)
-    part = None if lines is None else _input.lines(lines, using)
-    if part and reference is None:
-        raise InvalidInput("A partial refund needs a reference, to tell a repeat from a new one.")
-    return run(using, _orders.refund, _input.order(order), part, _input.reference(reference))
+    """Take back stock that was deducted.
+
+    Args:
+        order: The order's reference.
+        lines: The part to take back. By default, all that is deducted and not yet refunded.
+        reference: Counts once within the order. It is needed with `lines`.
+        restock: Whether the units go back on sale. If not, they are written off.
+        reason: Why, for the log.
+        user: Who, for the log: a user or a name.
+        using: The database alias. By default, the routers choose.
+    """
+    using = _alias(using)
+    part = None if lines is None else _lines.by_key(lines, using)
+    note = _input.note(reference, reason, user, needed_by="A partial refund" if part else "")
+    if not isinstance(restock, bool):
+        raise InvalidInput(f"restock must be True or False, not {type(restock).__name__}.")
+    return run(using, _orders.refund, _input.order(order), part, note, restock)
 
 
 def expire(*, using: str | None = None) -> int:
-    """Free the overdue holds, and return how many orders that was."""
-    using = _input.alias(using)
-    keys = list(_orders.overdue(using).order_by("pk").values_list("pk", flat=True))
+    """Free the overdue holds, and return how many orders that was.
+
+    Args:
+        using: The database alias. By default, the routers choose.
+    """
+    using = _alias(using)
+    keys = list(_holds.overdue(using).order_by("pk").values_list("pk", flat=True))
     return sum(
-        run(using, _orders.expire, keys[start : start + _ORDERS_PER_TRANSACTION])
+        run(using, _holds.expire, keys[start : start + _ORDERS_PER_TRANSACTION])
         for start in range(0, len(keys), _ORDERS_PER_TRANSACTION)
     )
 
 
 def audit(*, using: str | None = None) -> list[Drift]:
-    """Recompute every counter from the log, and return those that differ. It locks nothing."""
-    return _stock.audit(_input.alias(using))
+    """Recompute every counter from the log, and return those that differ. It locks nothing.
+
+    Args:
+        using: The database alias. By default, the routers choose.
+    """
+    return _audit.audit(_alias(using))
+
+
+def _alias(using: str | None) -> str:
+    return using or router.db_for_write(Inventory)
 
 
 arestock = sync_to_async(restock)
+atransfer = sync_to_async(transfer)
+acount = sync_to_async(count)
 afreeze = sync_to_async(freeze)
+aamend = sync_to_async(amend)
+aextend = sync_to_async(extend)
 adeduct = sync_to_async(deduct)
 aunfreeze = sync_to_async(unfreeze)
 arefund = sync_to_async(refund)

@@ -1,26 +1,54 @@
 """The ledger's records. Read them freely; write them through `ledger`."""
 
 import datetime
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from django.db import models
+from django.db import models, router, transaction
 from django.db.models import F, Q, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from .exceptions import ReadOnlyRecord
+from . import _input
+from ._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED, Key
+from .exceptions import OrderCancelled, OrderExpired, ReadOnlyRecord, UnknownInventory
 from .fields import ExactCharField
 
 __all__ = ["Inventory", "InventoryOperation", "Reservation"]
 
-MAX_TEXT_LENGTH = 200
-UNDATED = datetime.date.min
 COUNTERS = ("quantity", "available", "frozen", "used")
+
+# How each kind of log entry adds to an order's lines.
+ORDERED = {"freeze": 1, "amend": 1}
+HELD = {**ORDERED, "deduct": -1, "unfreeze": -1, "expire": -1}
+REFUNDABLE = {"deduct": 1, "refund": -1}
 
 
 def _saves_only(options: dict[str, Any], *fields: str) -> bool:
     named = options.get("update_fields")
     return bool(named) and set(named or ()) <= set(fields)
+
+
+class _StockQuerySet(models.QuerySet["Inventory"]):
+    def between(
+        self, sku: Key, start: datetime.date, end: datetime.date, *, store: Key = ""
+    ) -> list["Inventory"]:
+        """The item of each date in a range, in order. A missing date raises `UnknownInventory`.
+
+        Args:
+            sku: What is sold by the day, such as a type of room.
+            start: The first date, such as the first night.
+            end: The day after the last date, such as the day of departure.
+            store: Where it is kept.
+        """
+        sku, store, days = _input.text(sku, "SKU"), _input.store(store), _input.days(start, end)
+        rows = self.filter(sku=sku, store=store, date_key__range=(days[0], days[-1]))
+        found = {item.date: item for item in rows}
+        if missing := [day for day in days if day not in found]:
+            first = Inventory(sku=sku, store=store, date=missing[0])
+            others = f", or on {len(missing) - 1} more of the dates" if missing[1:] else ""
+            raise UnknownInventory(f"There is no stock of {first}{others}.")
+        return [found[day] for day in days]
 
 
 class Inventory(models.Model):
@@ -40,8 +68,10 @@ class Inventory(models.Model):
     frozen = models.BigIntegerField(default=0, editable=False)
     used = models.BigIntegerField(default=0, editable=False)
 
+    objects = _StockQuerySet.as_manager()
+
     changed = False
-    """Whether the `restock` that returned this instance did anything."""
+    """Whether the step that returned this instance was recorded; false for a repeat."""
 
     class Meta:
         verbose_name = "stock item"
@@ -92,7 +122,7 @@ class Reservation(models.Model):
     expires_at = models.DateTimeField(null=True, blank=True)
 
     changed = False
-    """Whether the step that returned this instance did anything; false for a repeat."""
+    """Whether the step that returned this instance was recorded; false for a repeat."""
 
     class Meta:
         indexes = [models.Index(fields=["state", "expires_at"], name="distlock_reservation_due")]
@@ -106,7 +136,18 @@ class Reservation(models.Model):
                 "An order changes only through the ledger, "
                 "except for save(update_fields=['expires_at'])."
             )
-        super().save(**options)
+        using = options.get("using") or router.db_for_write(Reservation, instance=self)
+        row = Reservation.objects.using(using).filter(pk=self.pk)
+        with transaction.atomic(using):
+            # This locks the row, so the hold cannot be freed between the check and the save.
+            if not row.filter(state=self.State.FROZEN).update(state=self.State.FROZEN):
+                stored = row.select_for_update().get()
+                kinds = set(stored.operations.using(using).values_list("kind", flat=True))
+                if stored.state == self.State.EXPIRED or "expire" in kinds:
+                    raise OrderExpired(stored)
+                if stored.state == self.State.UNFROZEN or "unfreeze" in kinds:
+                    raise OrderCancelled(stored)
+            super().save(**options)
 
     @property
     def is_overdue(self) -> bool:
@@ -116,14 +157,18 @@ class Reservation(models.Model):
         return self.expires_at <= timezone.now()
 
     def lines(self) -> dict[Inventory, int]:
-        """What was ordered."""
-        return self._net({InventoryOperation.Kind.FREEZE: 1})
+        """What was ordered, as last amended."""
+        return self._net(ORDERED)
+
+    def held(self) -> dict[Inventory, int]:
+        """What is still frozen."""
+        return self._net(HELD)
 
     def refundable(self) -> dict[Inventory, int]:
         """What was paid for and has not come back."""
-        return self._net({InventoryOperation.Kind.DEDUCT: 1, InventoryOperation.Kind.REFUND: -1})
+        return self._net(REFUNDABLE)
 
-    def _net(self, signs: dict[str, int]) -> dict[Inventory, int]:
+    def _net(self, signs: Mapping[str, int]) -> dict[Inventory, int]:
         totals: dict[Inventory, int] = {}
         operations = self.operations.filter(kind__in=signs).select_related("inventory")
         for operation in operations.order_by("inventory_id"):
@@ -155,6 +200,11 @@ class InventoryOperation(models.Model):
         UNFREEZE = "unfreeze"
         EXPIRE = "expire"
         REFUND = "refund"
+        AMEND = "amend"
+        EXTEND = "extend"
+        SCRAP = "scrap"
+        TRANSFER = "transfer"
+        COUNT = "count"
 
     # Each foreign key leads one of the indexes below, so it needs none of its own.
     inventory = models.ForeignKey(
@@ -167,12 +217,19 @@ class InventoryOperation(models.Model):
     quantity = models.BigIntegerField()
     reference = ExactCharField(max_length=MAX_TEXT_LENGTH, blank=True, default="")
     created_at = models.DateTimeField()
+    counted = models.BigIntegerField(null=True, blank=True)
+    reason = ExactCharField(max_length=MAX_NOTE_LENGTH, blank=True, default="", db_default="")
+    # Text, not a foreign key: the log outlives accounts, which may be in another database.
+    user = ExactCharField(max_length=MAX_NOTE_LENGTH, blank=True, default="", db_default="")
+    user_id = ExactCharField(
+        "user ID", max_length=MAX_TEXT_LENGTH, blank=True, default="", db_default=""
+    )
 
     objects = _LogQuerySet.as_manager()
 
     class Meta:
         verbose_name = "log entry"
-        verbose_name_plural = "log"
+        verbose_name_plural = "log entries"
         base_manager_name = "objects"
         indexes = [models.Index(fields=["inventory", "reference"], name="distlock_operation_stock")]
         constraints = [

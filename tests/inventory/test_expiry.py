@@ -6,7 +6,15 @@ import pytest
 from django.db import transaction
 from django.utils import timezone
 
-from django_distlock.inventory import OrderExpired, OutOfStock, ledger
+from django_distlock.inventory import (
+    OrderCancelled,
+    OrderExpired,
+    OrderPaid,
+    OutOfStock,
+    UnknownOrder,
+    _sql,
+    ledger,
+)
 from django_distlock.inventory.models import Reservation
 from tests.inventory.helpers import counters, everything, only_on, short_lines
 
@@ -80,6 +88,121 @@ def test_a_hold_can_be_extended(mug):
     order.expires_at += datetime.timedelta(hours=1)
     order.save(update_fields=["expires_at"])
     assert ledger.expire() == 0
+
+
+def test_extend_sets_the_deadline_and_is_logged(mug):
+    order = ledger.freeze("o", {mug: 10}, expires_in=0)
+    extended = ledger.extend("o", expires_in=900)
+    order.refresh_from_db()
+    assert extended.changed
+    assert 800 < (order.expires_at - timezone.now()).total_seconds() <= 900
+    with pytest.raises(OutOfStock):
+        ledger.freeze("rival", {mug: 1})
+    assert [ledger.extend("o", expires_in=None).changed for _ in range(2)] == [True, False]
+    assert Reservation.objects.get().expires_at is None
+    entries = order.operations.filter(kind="extend").order_by("pk")
+    assert [entry.reason[:5] for entry in entries] == ["Until", "No ex"]
+    assert (counters(mug), ledger.audit()) == ((0, 10, 0), [])
+
+
+def test_a_hold_that_is_gone_cannot_be_extended(mug):
+    expired = ledger.freeze("expired", {mug: 10}, expires_in=0)
+    cancelled, paid = ledger.freeze("cancelled", {mug: 1}), ledger.freeze("paid", {mug: 1})
+    ledger.unfreeze("cancelled")
+    ledger.deduct("paid")
+    before = everything()
+    for order, error in ((expired, OrderExpired), (cancelled, OrderCancelled)):
+        order.expires_at = timezone.now() + datetime.timedelta(hours=1)
+        with pytest.raises(error):
+            order.save(update_fields=["expires_at"])
+        with pytest.raises(error):
+            ledger.extend(order.reference, expires_in=900)
+    for name, error in (("paid", OrderPaid), ("unknown", UnknownOrder)):
+        with pytest.raises(error):
+            ledger.extend(name, expires_in=900)
+    assert everything() == before
+    paid.save(update_fields=["expires_at"])  # Harmless, as nothing was lost.
+
+
+def test_freezing_an_overdue_hold_again_starts_its_time_again(mug):
+    ledger.freeze("o", {mug: 10}, expires_in=0)
+    again = ledger.freeze("o", {mug: 10}, expires_in=900)
+    assert (again.changed, again.is_overdue) == (False, False)
+    with pytest.raises(OutOfStock):
+        ledger.freeze("rival", {mug: 1})
+    assert ledger.deduct("o").changed
+
+
+@in_and_out_of_a_transaction
+def test_an_overdue_hold_gives_way_to_every_step(database, block):
+    for name, step in steps_that_take(4).items():
+        item = ledger.restock(name, 5)
+        ledger.freeze(name, {item: 1}, expires_in=0 if name == "amend" else None)
+        ledger.freeze(f"overdue {name}", {item: 3}, expires_in=0)
+        with block():
+            before = everything()
+            with pytest.raises(OutOfStock):
+                steps_that_take(5)[name](item)
+            assert everything() == before
+            assert step(item).changed
+        assert (states()[name], states()[f"overdue {name}"]) == ("frozen", "expired")
+        assert counters(item)[0] == 0
+    assert ledger.audit() == []
+
+
+def steps_that_take(units):
+    """From an item of 5, of which the order named like the step holds 1."""
+    return {
+        "amend": lambda item: ledger.amend("amend", {item: 1 + units}, reference="r"),
+        "write off": lambda item: ledger.restock(item.sku, -units),
+        "transfer": lambda item: ledger.transfer(
+            item.sku, units, source="", target="York", reference="r"
+        ),
+        "count": lambda item: ledger.count({item.sku: 5 - units}, reference="r"),
+    }
+
+
+@only_on("sqlite")
+def test_an_overdue_order_that_no_longer_holds_the_item_stays(mug, cap):
+    ledger.freeze("moved on", {mug: 1}, expires_in=0)
+    ledger.amend("moved on", {cap: 1}, reference="a")
+    ledger.freeze("overdue", {mug: 10}, expires_in=0)
+    ledger.freeze("buyer", {mug: 1})
+    assert states() == {"moved on": "frozen", "overdue": "expired", "buyer": "frozen"}
+
+
+@in_and_out_of_a_transaction
+def test_a_refusal_neither_locks_nor_reads_a_backlog(mug, cap, block, monkeypatch):
+    busy = ledger.restock("BUSY", 40)
+    for number in range(40):
+        ledger.freeze(number, {busy: 1}, expires_in=0)
+    ledger.freeze("live", {mug: 8})
+    ledger.freeze("overdue", {mug: 1}, expires_in=0)
+    ledger.freeze("own", {cap: 1})
+    locked, sampled, lock, sample = [], [], _sql.lock, _sql.sample_overdue
+
+    def spy_on_lock(db, model, keys, **options):
+        locked.extend(keys if model is Reservation else ())
+        return lock(db, model, keys, **options)
+
+    def spy_on_sample(*args):
+        stock, entries = sample(*args)
+        sampled.append(entries)
+        return stock, entries
+
+    monkeypatch.setattr(_sql, "lock", spy_on_lock)
+    monkeypatch.setattr(_sql, "sample_overdue", spy_on_sample)
+    for step, short in (
+        (lambda: ledger.freeze("o", {busy: 1, mug: 3}), (mug, 3, 2)),
+        (lambda: ledger.amend("own", {busy: 1, mug: 3}, reference="r"), (mug, 3, 2)),
+        (lambda: ledger.count({"BUSY": 39, "MUG": 7}, reference="r"), (mug, 8, 7)),
+    ):
+        sampled.clear()
+        with block(), pytest.raises(OutOfStock) as refusal:
+            step()
+        assert short_lines(refusal.value) == [short]
+        assert locked == []
+        assert 0 < sum(sampled) < 30
 
 
 @pytest.mark.parametrize("use_tz", [True, False])

@@ -37,6 +37,8 @@ def test_bad_quantities(quantity, cause):
         lambda: ledger.restock("MUG", quantity),
         lambda: ledger.freeze("o", {MUG: quantity}),
         lambda: ledger.refund("o", {MUG: quantity}, reference="r"),
+        lambda: ledger.deduct("o", {MUG: quantity}, reference="r"),
+        lambda: ledger.transfer("MUG", quantity, source="", target="York", reference="r"),
     ):
         with pytest.raises(InvalidInput, match=f"quantity of MUG .*{cause}"):
             step()
@@ -62,6 +64,34 @@ def test_bad_lines(lines, cause):
         ledger.freeze("o", lines)
     with pytest.raises(InvalidInput, match=cause):
         ledger.refund("o", lines, reference="r")
+    with pytest.raises(InvalidInput, match=cause):
+        ledger.deduct("o", lines, reference="r")
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [
+        (lambda: ledger.amend("o", {MUG: 0}, reference="r"), "use unfreeze"),
+        (lambda: ledger.amend("o", {MUG: -1}, reference="r"), "zero or more"),
+        (lambda: ledger.amend("o", {MUG: 1}, reference=None), "needs a reference"),
+        (lambda: ledger.deduct("o", {MUG: 1}), "needs a reference"),
+        (lambda: ledger.extend("o", expires_in=-1), "expires_in"),
+        (lambda: ledger.refund("o", restock="no"), "True or False"),
+        (lambda: ledger.transfer("MUG", 1, source="", target="Y", reference=None), "a reference"),
+        (lambda: ledger.transfer("MUG", 1, source=7, target="7", reference="r"), "same store"),
+        (lambda: ledger.transfer("MUG", -1, source="", target="Y", reference="r"), "positive"),
+        (lambda: ledger.count({"MUG": 1}, reference=None), "needs a reference"),
+        (lambda: ledger.count({"MUG": -1}, reference="r"), "zero or more"),
+        (lambda: ledger.count({MUG: 1}, reference="r"), "SKU must be a str"),
+        (lambda: ledger.count({}, reference="r"), "no lines"),
+        (lambda: ledger.count(itertools.repeat(("A", 1)), reference="r"), "at most 10,000"),
+        (lambda: ledger.restock("MUG", 1, reason="x" * 501), "reason is longer than 500"),
+        (lambda: ledger.restock("MUG", 1, user=7), "user or a name"),
+    ],
+)
+def test_bad_changes(step, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        step()
 
 
 @pytest.mark.parametrize(
@@ -144,3 +174,23 @@ def test_the_longest_order_takes_no_more_statements_than_a_short_one(database):
     lines = {item: 1 + number // 97 for number, item in enumerate(items)}
     assert statements("long", lines) == statements("short", {items[0]: 1, items[1]: 2})
     assert not Inventory.objects.exclude(available=10**5).exists()
+
+
+def test_the_longest_changes_take_no_more_statements_than_short_ones(database):
+    if connection.vendor == "sqlite":
+        connection.connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+
+    def statements(name, size):
+        counts = {f"{name}{number}": 4 + number // 97 for number in range(size)}
+        with CaptureQueriesContext(connection) as queries:
+            items = ledger.count(counts, reference=name).values()
+            ledger.freeze(name, dict.fromkeys(items, 1))
+            ledger.amend(name, dict.fromkeys(items, 2), reference="a")
+            ledger.extend(name, expires_in=900)
+            ledger.deduct(name, dict.fromkeys(items, 1), reference="parcel")
+            ledger.refund(name, restock=False)
+        stored = Inventory.objects.filter(sku__startswith=name, frozen=1, used=0)
+        assert {item.sku: item.available + 2 for item in stored} == counts
+        return len(queries)
+
+    assert statements("long", 10**4) == statements("short", 2)

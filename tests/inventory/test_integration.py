@@ -11,7 +11,7 @@ from django.core.management import call_command
 from django.db import transaction
 
 from django_distlock import inventory
-from django_distlock.inventory import InvalidInput, OutOfStock, ledger, signals
+from django_distlock.inventory import InvalidInput, OrderCancelled, OutOfStock, ledger, signals
 from django_distlock.inventory.models import Inventory
 from tests.inventory.helpers import counters, only_on
 
@@ -23,7 +23,7 @@ def heard():
 
     def receiver(signal, sender, using, lines, **details):
         assert (sender, using) == (Inventory, "default")
-        subject = details.get("reservation") or details["inventory"]
+        subject = details.get("reservation") or details.get("inventory") or details.get("target")
         events.append((names[signal], str(subject), lines, details.get("reference")))
 
     for signal in names:
@@ -53,6 +53,26 @@ def test_each_step_signals_once(database, heard):
         ("expired", "overdue", {mug.pk: 2}, None),
         ("frozen", "cancelled", {mug.pk: 1}, None),
         ("unfrozen", "cancelled", {mug.pk: 1}, None),
+    ]
+
+
+@only_on("sqlite")
+def test_each_change_signals_once(mug, cap, heard):
+    ledger.freeze("o", {mug: 3, cap: 1}, expires_in=900)
+    for _ in range(2):
+        ledger.amend("o", {mug: 2, cap: 1}, reference="a")
+        ledger.extend("o", expires_in=None)
+        ledger.deduct("o", {mug: 1}, reference="parcel")
+        york = ledger.transfer("MUG", 2, source="", target="York", reference="van").target
+        ledger.count({"MUG": 4, "CAP": 5}, reference="c")
+    ledger.unfreeze("o")
+    assert heard[1:] == [
+        ("amended", "o", {mug.pk: -1}, "a"),
+        ("extended", "o", {mug.pk: 2, cap.pk: 1}, None),
+        ("deducted", "o", {mug.pk: 1}, "parcel"),
+        ("transferred", "MUG at York", {mug.pk: -2, york.pk: 2}, "van"),
+        ("counted", "None", {mug.pk: -3, cap.pk: 0}, "c"),
+        ("unfrozen", "o", {mug.pk: 1, cap.pk: 1}, None),
     ]
 
 
@@ -94,8 +114,18 @@ def live_a_life(**using):
     ledger.unfreeze("cancelled", **using)
     ledger.freeze("abandoned", {mug: 1}, expires_in=0, **using)
     assert ledger.expire(**using) == 1
+    order = ledger.freeze("changed", {mug: 1}, **using)
+    ledger.amend("changed", {mug: 2}, reference="a", **using)
+    ledger.extend("changed", expires_in=900, **using)
+    with pytest.raises(OutOfStock):
+        ledger.count({"MUG": 1}, reference="c", **using)
+    ledger.unfreeze("changed", **using)
+    with pytest.raises(OrderCancelled):
+        order.save(update_fields=["expires_at"])
+    ledger.count({"MUG": 2}, store="York", reference="c", **using)
+    ledger.transfer("MUG", 2, source="York", target="Hull", reference="van", **using)
     assert ledger.audit(**using) == []
-    assert Inventory.objects.using("other").values_list("available", "used").get() == (4, 1)
+    assert Inventory.objects.using("other").values_list("available", "used").get(store="") == (4, 1)
 
 
 class PrimaryAndReplica:
@@ -134,14 +164,18 @@ def test_async_twins(database):
     async def shop():
         mug = await ledger.arestock("MUG", 5)
         await asyncio.gather(*(ledger.afreeze(name, {mug: 1}, expires_in=0) for name in "abcd"))
+        await ledger.aamend("a", {mug: 2}, reference="a")
+        await ledger.aextend("a", expires_in=900)
         await ledger.adeduct("a")
+        await ledger.acount({"MUG": 2}, store="York", reference="c")
+        await ledger.atransfer("MUG", 2, source="York", target="", reference="van")
         await ledger.adeduct("b")
         await ledger.arefund("b")
         await ledger.aunfreeze("c")
         assert (await ledger.aexpire(), await ledger.aaudit()) == (1, [])
         return mug
 
-    assert counters(shop()) == (4, 0, 1)
+    assert counters(shop()) == (5, 0, 2)
 
 
 def test_the_migration_matches_the_models_without_warnings(database, settings):

@@ -42,6 +42,11 @@ def pay_from_an_old_snapshot():
         ledger.refund("paid")
         assert not ledger.restock("MUG", 1, reference="note").changed
         assert not ledger.freeze("unpaid", {mug: 1}).changed
+        assert ledger.amend("open", {mug: 9}, reference="more").changed
+        assert not ledger.amend("open", {mug: 2}, reference="a").changed
+        ledger.unfreeze("open")
+        assert not ledger.count({"POT": 1}, reference="c").changed
+        assert ledger.transfer("POT", 1, source="", target="York", reference="van").changed
 
 
 @only_on("mariadb")
@@ -53,6 +58,9 @@ def test_repeatable_read_does_not_hide_the_log(mug, spawn):
     ledger.freeze("paid", {mug: 3})
     ledger.deduct("paid")
     ledger.refund("paid", {mug: 1}, reference="r")
+    ledger.freeze("open", {mug: 1})
+    ledger.amend("open", {mug: 2}, reference="a")
+    ledger.count({"POT": 1}, reference="c")
     child.tell(mug)
     child.result()
     assert counters(mug) == (10, 0, 1)

@@ -1,7 +1,6 @@
 """Random histories give the same results as a plain model."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -9,101 +8,27 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
 
 from django_distlock.inventory import InventoryError, ledger
 from django_distlock.inventory.models import Inventory, Reservation
+from tests.inventory.plain_model import Model
 from tests.support.databases import empty_tables
 
-skus = st.sampled_from("aA")
-orders = st.sampled_from(["o1", "o2", "O1", "o1 "])
-baskets = st.lists(st.tuples(skus, st.integers(1, 3)), min_size=1, max_size=3)
-REFUSALS = {
-    "frozen": "OrderNotPaid",
-    "deducted": "OrderPaid",
-    "refunded": "OrderRefunded",
-    "unfrozen": "OrderCancelled",
-    "expired": "OrderExpired",
-}
+ITEMS = [("a", ""), ("A", ""), ("a", "York")]
+
+items = st.sampled_from(ITEMS)
+orders = st.sampled_from(["o1", "o1 ", "O1", "o2"])
+baskets = st.lists(st.tuples(items, st.integers(1, 4)), min_size=1, max_size=3)
+parts = st.lists(st.tuples(items, st.integers(1, 2)), min_size=1, max_size=2)
+references = st.sampled_from(["r", "R", "r "])
 
 
 def summed(basket):
-    return sum((Counter({sku: units}) for sku, units in basket), Counter())
-
-
-@dataclass
-class Order:
-    state: str
-    lines: Counter = field(default_factory=Counter)
-    overdue: bool = False
-    refunds: dict = field(default_factory=dict)
-
-    def kept(self):
-        return self.lines - sum(self.refunds.values(), Counter())
-
-
-class Model:
-    """Each step returns whether it changed anything, or the name of its error."""
-
-    def __init__(self):
-        self.quantity = Counter()
-        self.orders = {}
-
-    def held(self, state):
-        return sum((each.kept() for each in self.orders.values() if each.state == state), Counter())
-
-    def available(self):
-        return self.quantity - self.held("frozen") - self.held("deducted")
-
-    def overdue(self):
-        return [each for each in self.orders.values() if each.state == "frozen" and each.overdue]
-
-    def restock(self, sku, units):
-        if self.available()[sku] + units < 0:
-            return "OutOfStock"
-        self.quantity[sku] += units
-        return True
-
-    def freeze(self, name, lines, overdue):
-        if order := self.orders.get(name):
-            if order.state not in ("frozen", "deducted"):
-                return REFUSALS[order.state]
-            return False if order.lines == lines else "ReferenceConflict"
-        if not lines <= self.available():
-            in_the_way = [each for each in self.overdue() if each.lines & lines]
-            if not lines <= sum((each.lines for each in in_the_way), self.available()):
-                return "OutOfStock"
-            for each in in_the_way:
-                each.state = "expired"
-        self.orders[name] = Order("frozen", lines, overdue)
-        return True
-
-    def end_hold(self, name, state, repeats):
-        order = self.orders.get(name)
-        if order is None:
-            return "UnknownOrder"
-        if order.state != "frozen":
-            return False if order.state in repeats else REFUSALS[order.state]
-        order.state = state
-        return True
-
-    def refund(self, name, lines, reference):
-        order = self.orders.get(name)
-        if order is None:
-            return "UnknownOrder"
-        if order.state not in ("deducted", "refunded"):
-            return REFUSALS[order.state]
-        if lines and reference in order.refunds:
-            return False if order.refunds[reference] == lines else "ReferenceConflict"
-        if order.state == "refunded":
-            return False
-        if not lines <= order.kept():
-            return "ExcessRefund"
-        order.refunds[reference] = lines or order.kept()
-        order.state = "deducted" if order.kept() else "refunded"
-        return True
+    return sum((Counter({item: units}) for item, units in basket or ()), Counter())
 
 
 def outcome(step, *args, **options):
@@ -114,67 +39,128 @@ def outcome(step, *args, **options):
 
 
 class Shop(RuleBasedStateMachine):
-    @initialize(basket=baskets)
-    def open(self, basket):
-        """With one paid order, since chance alone seldom gets as far as a refund."""
+    steps = ()
+
+    @initialize()
+    def open(self):
+        """With orders under way, since chance alone seldom gets as far as a refund."""
         empty_tables()
-        self.model = Model()
-        self.items = {sku: ledger.restock(sku, 9) for sku in "aA"}
-        self.model.quantity.update(a=9, A=9)
-        self.freeze("o1", basket, overdue=False)
-        self.deduct("o1")
+        self.model, self.steps = Model(), []
+        self.items = {(sku, store): ledger.restock(sku, 8, store=store) for sku, store in ITEMS}
+        self.model.quantity.update(dict.fromkeys(ITEMS, 8))
+        for name in ("o1", "o1 ", "O1"):
+            self.freeze(name, [(item, 2) for item in ITEMS], overdue=name != "o1")
+        self.deduct("o1", None, None)
+        self.deduct("o1 ", [(item, 1) for item in ITEMS], "first")
 
     def pairs(self, basket):
-        return [(self.items[sku], units) for sku, units in basket]
+        return basket and [(self.items[item], units) for item, units in basket]
 
-    @rule(sku=skus, units=st.integers(-7, 2).filter(bool))
-    def restock(self, sku, units):
-        assert outcome(ledger.restock, sku, units) == self.model.restock(sku, units)
+    def check(self, real, modelled):
+        self.steps.append((real, modelled))
+        assert real() == modelled()
+
+    def check_order(self, step, name, real, *args):
+        def modelled():
+            order = self.model.orders.get(name)
+            return getattr(self.model, step)(order, *args) if order else "UnknownOrder"
+
+        self.check(lambda: outcome(getattr(ledger, step), name, **real), modelled)
+
+    @precondition(lambda self: self.steps)
+    @rule(data=st.data())
+    def repeat_late(self, data):
+        self.check(*self.steps[data.draw(st.integers(0, len(self.steps) - 1))])
+
+    @rule(item=items, units=st.integers(-7, 4).filter(bool))
+    def restock(self, item, units):
+        self.check(
+            lambda: outcome(ledger.restock, item[0], units, store=item[1]),
+            lambda: self.model.adjust({item: units}),
+        )
+
+    @rule(stores=st.permutations(["", "York"]), units=st.integers(1, 7), reference=references)
+    def transfer(self, stores, units, reference):
+        options = {"source": stores[0], "target": stores[1], "reference": reference}
+        self.check(
+            lambda: outcome(ledger.transfer, "a", units, **options),
+            lambda: self.model.transfer(("a", stores[0]), ("a", stores[1]), units, reference),
+        )
+
+    @rule(
+        counts=st.dictionaries(st.sampled_from("aA"), st.integers(0, 8), min_size=1),
+        reference=references,
+    )
+    def count(self, counts, reference):
+        by_item = {(sku, ""): units for sku, units in counts.items()}
+
+        def real():
+            result = outcome(ledger.count, counts, reference=reference)
+            return "refused" if isinstance(result, str) else result
+
+        def modelled():  # A count that is both short and in conflict may name either.
+            result = self.model.count(by_item, reference)
+            return "refused" if isinstance(result, str) else result
+
+        self.check(real, modelled)
 
     @rule(name=orders | st.uuids().map(str), basket=baskets, overdue=st.booleans())
     def freeze(self, name, basket, overdue):
-        result = outcome(ledger.freeze, name, self.pairs(basket), expires_in=0 if overdue else 900)
-        assert result == self.model.freeze(name, summed(basket), overdue)
+        seconds = 0 if overdue else 900
+        self.check(
+            lambda: outcome(ledger.freeze, name, self.pairs(basket), expires_in=seconds),
+            lambda: self.model.freeze(name, summed(basket), overdue),
+        )
 
-    @rule(name=orders)
-    def deduct(self, name):
-        expected = self.model.end_hold(name, "deducted", ["deducted", "refunded"])
-        assert outcome(ledger.deduct, name) == expected
+    @rule(name=orders, basket=baskets, whole=st.booleans(), reference=references)
+    def amend(self, name, basket, whole, reference):
+        basket = basket + [(item, 1) for item in ITEMS if whole]
+        real = {"lines": self.pairs(basket), "reference": reference}
+        self.check_order("amend", name, real, summed(basket), reference)
+
+    @rule(name=orders, overdue=st.booleans())
+    def extend(self, name, overdue):
+        self.check_order("extend", name, {"expires_in": 0 if overdue else 900}, overdue)
+
+    @rule(name=orders, part=st.none() | parts, reference=st.none() | references)
+    def deduct(self, name, part, reference):
+        reference = reference or (part and "part")
+        real = {"lines": self.pairs(part), "reference": reference}
+        self.check_order("deduct", name, real, summed(part), reference)
 
     @rule(name=orders)
     def unfreeze(self, name):
-        self.model.orders.setdefault(name, Order("frozen"))
-        expected = self.model.end_hold(name, "unfrozen", ["unfrozen", "expired"])
-        assert outcome(ledger.unfreeze, name) == expected
+        self.check(lambda: outcome(ledger.unfreeze, name), lambda: self.model.unfreeze(name))
 
-    @rule(name=orders)
-    def refund(self, name):
-        assert outcome(ledger.refund, name) == self.model.refund(name, Counter(), None)
-
-    @rule(name=orders, basket=baskets, reference=st.sampled_from("rR"))
-    def refund_in_part(self, name, basket, reference):
-        result = outcome(ledger.refund, name, self.pairs(basket), reference=reference)
-        assert result == self.model.refund(name, summed(basket), reference)
+    @rule(
+        name=orders, part=st.none() | parts, reference=st.none() | references, restock=st.booleans()
+    )
+    def refund(self, name, part, reference, restock):
+        reference = reference or (part and "part")
+        real = {"lines": self.pairs(part), "reference": reference, "restock": restock}
+        self.check_order("refund", name, real, summed(part), reference, restock)
 
     @rule()
     def expire(self):
         overdue = self.model.overdue()
         assert ledger.expire() == len(overdue)
         for order in overdue:
-            order.state = "expired"
+            order.free("expired")
 
     @invariant()
     def agrees_with_the_model(self):
         model = self.model
-        columns = model.available(), model.held("frozen"), model.held("deducted")
-        expected = {(sku, *(column[sku] for column in columns)) for sku in self.items}
-        assert set(Inventory.objects.values_list("sku", "available", "frozen", "used")) == expected
-        states = {name: order.state for name, order in model.orders.items()}
-        assert dict(Reservation.objects.values_list("reference", "state")) == states
+        columns = model.available(), model.frozen(), model.used()
+        expected = {(*item, *(column[item] for column in columns)) for item in ITEMS}
+        stored = Inventory.objects.values_list("sku", "store", "available", "frozen", "used")
+        assert set(stored) == expected
+        assert {
+            order.reference: (order.state, order.is_overdue) for order in Reservation.objects.all()
+        } == {name: (each.state, each in model.overdue()) for name, each in model.orders.items()}
 
     def teardown(self):
         assert ledger.audit() == []
 
 
 def test_random_histories(database):
-    run_state_machine_as_test(Shop, settings=settings(max_examples=15, stateful_step_count=25))
+    run_state_machine_as_test(Shop, settings=settings(max_examples=25, stateful_step_count=25))

@@ -3,13 +3,13 @@
 import random
 from collections import Counter
 from contextlib import nullcontext
-from itertools import product
+from itertools import combinations_with_replacement, product
 
 import pytest
 from django.db import connection, transaction
 
 from django_distlock.inventory import InventoryError, _transactions, ledger
-from django_distlock.inventory.models import Inventory, InventoryOperation
+from django_distlock.inventory.models import Inventory, InventoryOperation, Reservation
 from tests.inventory.helpers import counters
 from tests.support.processes import Child, hear, tell
 
@@ -146,8 +146,12 @@ def test_a_step_sent_four_times_counts_once(track):
         for step in (
             ("restock", number, -1, Options(reference="broken")),
             ("freeze", number, {item: 3}),
+            ("amend", number, {item: 4}, Options(reference="r")),
+            ("deduct", number, {item: 1}, Options(reference="r")),
             ("deduct", number),
-            ("refund", number, {item: 1}, Options(reference="r")),
+            ("refund", number, {item: 2}, Options(reference="r")),
+            ("transfer", number, 2, Options(source="", target="York", reference="r")),
+            ("count", {number: 2, f"new {number}": 1}, Options(reference="r")),
         ):
             assert Counter(track.race(*[step] * 4)) == once
         assert counters(item) == (2, 0, 2)
@@ -227,6 +231,9 @@ def test_audit_is_clean_throughout_a_scramble_for_scarce_stock(track):
             [("unfreeze", name)],
             [("deduct", name), ("refund", name)],
             [("expire",)],
+            [("amend", name, [*lines[1:], (rng.choice(items), 2)], Options(reference="r"))],
+            [("deduct", name, lines[:1], Options(reference="r")), ("refund", name)],
+            [("extend", name, Options(expires_in=0))],
         ]
         return [("freeze", name, lines, Options(expires_in=0)), *rng.choice(endings)]
 
@@ -237,3 +244,97 @@ def test_audit_is_clean_throughout_a_scramble_for_scarce_stock(track):
     ledger.expire()
     assert {counters(item) for item in items} == {(6, 0, 0)}
     assert InventoryOperation.objects.filter(kind="expire").exists()
+
+
+def test_opposite_transfers_all_finish(track):
+    stores = [ledger.restock("MUG", 100, store=store) for store in ("Leeds", "York")]
+
+    def vans(name, source, target):
+        options = (Options(source=source, target=target, reference=f"{name}{n}") for n in range(10))
+        return [("transfer", "MUG", 1, each) for each in options]
+
+    routes = [("Leeds", "York"), ("York", "Leeds")] * 2
+    track.start(*(vans(name, *route) for name, route in zip("abcd", routes, strict=True)))
+    assert set(track.finish()) == {"changed"}
+    assert {counters(item) for item in stores} == {(100, 0, 0)}
+
+
+def test_counts_that_create_the_same_items_all_finish(track):
+    rng = random.Random(2)
+    for number in ROUNDS:
+        skus = [f"{number} {each}" for each in range(12)]
+        counts = [dict.fromkeys(rng.sample(skus, 12), 3) for _ in range(4)]
+        steps = [("count", each, Options(reference=n)) for n, each in enumerate(counts)]
+        assert track.race(*steps) == ["changed"] * 4
+    assert list(Inventory.objects.values_list("available", flat=True)) == [3] * 60
+
+
+def test_overdue_orders_that_want_each_others_stock(track):
+    for number in ROUNDS:
+        first, second = stocked(f"a{number}", 1), stocked(f"b{number}", 1)
+        both = {first: 1, second: 1}
+        steps = [("amend", item.sku, both, Options(reference="r")) for item in both]
+        assert sorted(track.race(*steps)) == ["OrderExpired", "changed"]
+        assert counters(first) == counters(second) == (0, 1, 0)
+
+
+def contenders(name, here, there):
+    """One of each step, on an overdue order that holds 3 of 5 in each store and has paid for 1."""
+    once = Options(reference="race")
+    return {
+        "amend": ("amend", name, {here: 5, there: 1}, once),
+        "extend": ("extend", name, Options(expires_in=900)),
+        "freeze again": ("freeze", name, {here: 3, there: 3}, Options(expires_in=900)),
+        "deduct in part": ("deduct", name, {here: 2, there: 1}, once),
+        "scrap": ("refund", name, {here: 1}, Options(once, restock=False)),
+        "transfer": ("transfer", name, 3, Options(once, source="", target="York")),
+        "count": ("count", {name: 1}, once),
+        "write off": ("restock", name, -3, once),
+        "restock": ("restock", name, 1),
+        "rival": ("freeze", f"{name} rival", {there: 3, here: 3}),
+        "deduct": ("deduct", name),
+        "unfreeze": ("unfreeze", name),
+        "refund": ("refund", name),
+        "expire": ("expire",),
+    }
+
+
+def under_way(name):
+    here, there = (ledger.restock(name, 5, store=store) for store in ("", "York"))
+    ledger.freeze(name, {here: 3, there: 3}, expires_in=0)
+    ledger.deduct(name, {here: 1}, reference="first")
+    return contenders(name, here, there)
+
+
+def ending(name):
+    """How the order and its stock stand. Then its hold is freed, to be out of later races."""
+    order = Reservation.objects.get(reference=name)
+    stock = Inventory.objects.filter(sku=name).order_by("store")
+    result = order.state, order.is_overdue, list(stock.values_list("available", "frozen", "used"))
+    if order.is_overdue:
+        ledger.unfreeze(name)
+    return result
+
+
+@pytest.fixture(scope="module")
+def in_turn():
+    """By pair of steps: their outcomes and ending when either goes first."""
+    return {}
+
+
+def test_any_two_steps_end_as_if_one_went_first(track, in_turn):
+    names = list(contenders("", None, None))
+    for pair in combinations_with_replacement(names, 2):
+        if names.index(pair[0]) >= names.index("restock"):
+            break  # The tests above race the rest.
+        if pair not in in_turn:
+            in_turn[pair] = []
+            for way in (1, -1):
+                steps = under_way(name := f"{pair} {way}")
+                outcomes = [outcome(*steps[each]) for each in pair[::way]][::way]
+                in_turn[pair].append((outcomes, ending(name)))
+        steps = under_way(name := str(pair))
+        result = track.race(*(steps[each] for each in pair)), ending(name)
+        if pair[1] == "expire" and result[0][1] == "repeat":
+            continue  # It skips an order that is locked.
+        assert result in in_turn[pair], pair
