@@ -1,9 +1,9 @@
 """Redis locks for Django that hold until the commit and are fenced in the database."""
 
-from django_distlock.api import distlock, force_release
+from django_distlock._core.api import distlock, force_release
+from django_distlock._core.lease import Lease
+from django_distlock._leases.inspection import held_locks
 from django_distlock.exceptions import LockBusy, LockError, LockLost, LockUnavailable
-from django_distlock.lease import Lease
-from django_distlock.store.inspection import held_locks
 
 __all__ = [
     "Lease",

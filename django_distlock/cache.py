@@ -7,13 +7,13 @@ from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
-from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django.core.cache.backends.base import DEFAULT_TIMEOUT, default_key_func
 
-from django_distlock.api import distlock
-from django_distlock.durations import Duration
+from django_distlock._core.api import distlock
+from django_distlock._core.lock import Lock
+from django_distlock._core.options import Default
+from django_distlock._support.durations import Duration
 from django_distlock.exceptions import LockBusy
-from django_distlock.lock import Lock
-from django_distlock.options import Default
 
 __all__ = ["aget_or_set", "get_or_set"]
 
@@ -30,7 +30,15 @@ def get_or_set(
     cache: str = DEFAULT_CACHE_ALIAS,
     wait: Duration | Default | None = Default.SETTING,
 ) -> T:
-    """Return the cached value, which may be None, or compute it once for all callers."""
+    """Return the cached value, which may be None, or compute it once for all callers.
+
+    Args:
+        key: The cache key.
+        compute: A function without arguments that returns the value.
+        timeout: How long the value is cached. None is for ever. By default, the cache's own.
+        cache: The alias of the cache.
+        wait: How long to wait for another caller's value before ``LockBusy``.
+    """
     backend = caches[cache]
     value = backend.get(key, _MISSING)
     if value is _MISSING:
@@ -80,7 +88,10 @@ async def aget_or_set(
 
 
 def _lock(cache: str, key: str, wait: Any) -> Lock:
-    return distlock(f"cache:{cache}:{key}", wait=wait, until_commit=False)
+    """One lock for one cache entry, so the cache tells tenants apart, and not the scope."""
+    if getattr(caches[cache], "key_func", default_key_func) is not default_key_func:
+        key = caches[cache].make_key(key)
+    return distlock(f"cache:{cache}:{key}", wait=wait, until_commit=False, scoped=False)
 
 
 def _seconds(timeout: Any) -> Any:

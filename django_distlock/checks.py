@@ -1,58 +1,67 @@
-"""System checks. Only ``check_eviction_policy`` connects to Redis, and only under --deploy."""
+"""System checks. Only ``check_deployment`` connects to the store, and only under --deploy."""
 
-import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from types import FunctionType
 from typing import Any
 
 from django.conf import settings
 from django.core import checks
-from django.core.cache import DEFAULT_CACHE_ALIAS
-from django.core.exceptions import ImproperlyConfigured
 from django.urls import URLPattern, URLResolver, get_resolver
 from django.utils.module_loading import import_string
-from redis import ConnectionPool, ResponseError
 
-from django_distlock.conf import get_config
+from django_distlock._core.scopes import tenant_apps, uses_django_tenants
+from django_distlock._stores import open_store
+from django_distlock.conf import BadSetting, get_config
 from django_distlock.middleware import LockErrorMiddleware
-from django_distlock.store.base import get_store
-from django_distlock.store.layout import BUCKETS, Layout
-from django_distlock.store.topology import FAILURES, Topology, cache_settings, find_topology
 
 __all__: list[str] = []
 
 Messages = list[checks.CheckMessage]
 
 _TAG = "distlock"
-_PATIENCE = 2.0
+_OLDEST_CELERY = (5, 4)
 
 
 @checks.register(_TAG)
 def check_settings(**kwargs: Any) -> Messages:
     try:
-        alias = get_config().cache
-    except ImproperlyConfigured as error:
-        hint = "Correct the DISTLOCK setting, or leave the key out to use its default."
-        return [checks.Error(str(error), hint=hint, id="distlock.E001")]
-    try:
-        cache_settings(alias)
-    except (ImproperlyConfigured, ImportError, KeyError) as error:
-        hint = (
-            'Set DISTLOCK["CACHE"] to an alias with "BACKEND": "django_redis.cache.RedisCache" '
-            "and the LOCATION of one server, a Sentinel service or a Cluster node."
-        )
-        is_explained = isinstance(error, ImproperlyConfigured)
-        message = str(error) if is_explained else f"CACHES[{alias!r}] cannot be loaded: {error!r}"
-        return [checks.Error(message, hint=hint, id="distlock.E002")]
-    try:
-        find_topology(alias, Layout(get_config().prefix))
-    except (ImproperlyConfigured, ImportError, TypeError, ValueError) as error:
-        message = f"CACHES[{alias!r}] does not describe a connection: {error}"
-        hint = "Correct its LOCATION and OPTIONS, which are django-redis's."
-        return [checks.Error(message, hint=hint, id="distlock.E003")]
+        open_store(get_config())
+    except BadSetting as error:
+        return [checks.Error(str(error), hint=error.hint, id=error.check_id)]
     return []
+
+
+@checks.register(_TAG)
+def check_celery(**kwargs: Any) -> Messages:
+    """Celery may have been installed without our extra, and so at any version."""
+    celery = sys.modules.get("celery")
+    if not celery or celery.VERSION >= _OLDEST_CELERY:
+        return []
+    message = f"Unique tasks need Celery 5.4 or later, and this is {celery.__version__}."
+    hint = "Upgrade Celery. If you use only locks, silence this check."
+    return [checks.Warning(message, hint=hint, id="distlock.W007")]
+
+
+@checks.register(_TAG)
+def check_tenants(**kwargs: Any) -> Messages:
+    if check_settings():
+        return []
+    config, has_tenants = get_config(), uses_django_tenants()
+    messages: Messages = []
+    has_key_function = config.cache and "KEY_FUNCTION" in settings.CACHES[config.cache]
+    if not config.scope and (has_tenants or has_key_function):
+        sign = "django-tenants is installed" if has_tenants else "The alias has a KEY_FUNCTION"
+        message = f"{sign}, but equal lock names are one lock for all tenants."
+        hint = 'Set DISTLOCK["SCOPE"] to a function that names the tenant, or silence this check.'
+        messages.append(checks.Warning(message, hint=hint, id="distlock.W005"))
+    if has_tenants and "django_distlock" in tenant_apps():
+        message = "Each tenant has its own fence, so atomic=True does not protect a shared row."
+        hint = 'List "django_distlock" in SHARED_APPS only.'
+        messages.append(checks.Warning(message, hint=hint, id="distlock.W006"))
+    return messages
 
 
 @checks.register(_TAG, checks.Tags.urls)
@@ -69,50 +78,11 @@ def check_middleware(**kwargs: Any) -> Messages:
 
 
 @checks.register(_TAG, checks.Tags.caches, deploy=True)
-def check_own_database(**kwargs: Any) -> Messages:
+def check_deployment(**kwargs: Any) -> Messages:
     if check_settings():
         return []
-    ours = get_config().cache
-    caching = {DEFAULT_CACHE_ALIAS, settings.CACHE_MIDDLEWARE_ALIAS, settings.SESSION_CACHE_ALIAS}
-    sharers = [
-        alias
-        for alias in settings.CACHES
-        if (alias != ours or alias in caching) and _databases(alias) & _databases(ours)
-    ]
-    if not sharers:
-        return []
-    message = (
-        f"Locks share a Redis database with the cache {', '.join(map(repr, sharers))}, "
-        "so cache.clear() would free every lock."
-    )
-    hint = 'Point DISTLOCK["CACHE"] at an alias of its own, with another database or server.'
-    return [checks.Warning(message, hint=hint, id="distlock.W002")]
-
-
-@checks.register(_TAG, checks.Tags.caches, deploy=True)
-def check_eviction_policy(**kwargs: Any) -> Messages:
-    if check_settings():
-        return []
-    topology, policies = get_store().topology, set()
-    messages: Messages = []
-    try:
-        for node in {topology.locate(bucket) for bucket in range(BUCKETS)}:
-            policies.add(_eviction_policy(topology, node))
-    except FAILURES as error:
-        # No warning, as deployment checks often run where Redis cannot be reached.
-        message = f"Redis could not be asked for its maxmemory-policy: {error}"
-        hint = "Run this check where the locks' Redis can be reached."
-        messages.append(checks.Info(message, hint=hint, id="distlock.I001"))
-    finally:
-        topology.close()
-    if evicting := sorted(policies - {"", "noeviction"}):
-        message = (
-            f"Redis has maxmemory-policy {', '.join(evicting)}, so it may drop a held lock "
-            "when its memory is full."
-        )
-        hint = "Set maxmemory-policy to noeviction, or keep locks on a server that has it."
-        messages.append(checks.Warning(message, hint=hint, id="distlock.W003"))
-    return messages
+    with closing(open_store(get_config())) as store:
+        return store.check_deployment()
 
 
 def _is_ours(path: str) -> bool:
@@ -144,38 +114,3 @@ def _raises_busy(view: Any) -> bool:
                     candidates.append(cell.cell_contents)
     found = (getattr(candidate, "_distlock_options", None) for candidate in candidates)
     return any(options and not options.on_busy for options in found)
-
-
-def _databases(alias: str) -> set[tuple[object, int]]:
-    """The Redis databases that an alias names, spelled one way. Other backends name none."""
-    params: dict[str, Any] = settings.CACHES[alias]
-    options, location = params.get("OPTIONS", {}), params.get("LOCATION", "")
-    databases = set()
-    urls = location if isinstance(location, (list, tuple)) else re.split("[;,]", str(location))
-    for url in urls:
-        with suppress(ValueError):
-            in_url = ConnectionPool.from_url(str(url)).connection_kwargs
-            parts = options | options.get("CONNECTION_POOL_KWARGS", {}) | in_url
-            host = parts.get("host", "localhost")
-            host = "localhost" if host in ("127.0.0.1", "::1") else host
-            # Under Sentinel the host is a service's name, which only its own sentinels know.
-            sentinels = [tuple(each) for each in options.get("SENTINELS", ())]
-            for via in sentinels or [parts.get("port", 6379)]:
-                databases.add((parts.get("path") or (host, via), int(parts.get("db", 0))))
-    return databases
-
-
-def _eviction_policy(topology: Topology, node: object) -> str:
-    """Empty where the server hides it, as managed services and ACLs may."""
-    connection = topology.connect(node, _PATIENCE)
-    try:
-        for command in (("INFO", "memory"), ("CONFIG", "GET", "maxmemory-policy")):
-            with suppress(ResponseError):
-                connection.send_command(*command)
-                # The replies are a text, a list or a map, by command and protocol.
-                reply = repr(connection.read_response())
-                if match := re.search(r"noeviction|(allkeys|volatile)-[a-z]+", reply):
-                    return match[0]
-        return ""
-    finally:
-        connection.disconnect()

@@ -18,7 +18,7 @@ class LockBusy(LockError):
 
 
 class LockUnavailable(LockError):
-    """Redis is unreachable or refuses writes. The body did not run."""
+    """The store is unreachable or refuses writes. The body did not run."""
 
 
 class LockLost(LockError):

@@ -7,6 +7,7 @@ from django.utils.cache import add_never_cache_headers, patch_vary_headers
 from django.utils.deprecation import MiddlewareMixin
 from django.utils.translation import gettext as _
 
+from django_distlock._transactions import guard
 from django_distlock.exceptions import LockBusy, LockLost, LockUnavailable, NameTooLong
 from django_distlock.signals import logger
 
@@ -26,6 +27,13 @@ class LockErrorMiddleware(MiddlewareMixin):
     retry_after = 1
     template_name = "django_distlock/lock_error.html"
 
+    def process_request(self, request: HttpRequest) -> None:
+        guard.progress.set(guard.Progress())
+
+    def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
+        guard.progress.set(None)
+        return response
+
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         if isinstance(exception, NameTooLong):
             detail = _("A value in the request is too long.")
@@ -42,7 +50,8 @@ class LockErrorMiddleware(MiddlewareMixin):
             detail = _("The service is unavailable. Try again in a moment.")
         else:
             return None
-        if exception._follows_commit:  # From a nested lock or an on_commit callback.
+        progress = guard.progress.get()
+        if exception._follows_commit or (progress and progress.committed):
             detail = _("Only part of the request was done. Check before you repeat it.")
             return self._respond(request, status, "partly_done", detail)
         response = self._respond(request, status, code, detail)

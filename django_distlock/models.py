@@ -4,7 +4,7 @@ __all__: list[str] = []
 
 
 class Fence(models.Model):
-    """The lease that last entered ``atomic=True`` on a name. See ``orm/fence.py``."""
+    """The lease that last entered ``atomic=True`` on a name. See ``_transactions/fence.py``."""
 
     digest = models.CharField(primary_key=True, max_length=64)
     token = models.BigIntegerField()
@@ -18,8 +18,20 @@ class Fence(models.Model):
         return self.digest
 
 
+class _NoRows(models.Manager["HeldLock"]):
+    def get_queryset(self) -> models.QuerySet["HeldLock"]:
+        return super().get_queryset().none()
+
+
 class HeldLock(models.Model):
-    """Has no table. It gives the locks in Redis an admin page and permissions."""
+    """Has no table. It gives the locks an admin page and permissions.
+
+    Django's commands visit every model, so it has no rows to dump and no sequence to reset.
+    """
+
+    id = models.CharField(primary_key=True, max_length=1)
+
+    objects = _NoRows()
 
     class Meta:
         managed = False
@@ -28,3 +40,6 @@ class HeldLock(models.Model):
 
     def __str__(self) -> str:
         return "held lock"
+
+
+HeldLock._meta.base_manager_name = "objects"  # For dumpdata --all. In Meta it needs a migration.

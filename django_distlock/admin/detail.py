@@ -2,12 +2,12 @@ from django.http import Http404
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
+from django_distlock._leases.inspection import waiters_of
+from django_distlock._support.display import printable
 from django_distlock.admin import history
 from django_distlock.admin.keys import holders_by_key, title_of
 from django_distlock.admin.page import Context, LivePage
 from django_distlock.admin.rows import instance_link, waiter_row
-from django_distlock.display import printable
-from django_distlock.store.inspection import waiters_of
 
 _WAITERS_SHOWN = 500
 

@@ -9,13 +9,13 @@ from django.db import DatabaseError
 from django.db.models import QuerySet
 
 from django_distlock import models
+from django_distlock._stores.records import Holder
+from django_distlock._support.display import duration, printable
 from django_distlock.admin.keys import key_of
-from django_distlock.display import duration, printable
 from django_distlock.signals import logger
-from django_distlock.store.records import HeldLock
 
 
-def record(user: Any, evicted: Sequence[HeldLock], reason: str) -> bool:
+def record(user: Any, evicted: Sequence[Holder], reason: str) -> bool:
     """Return false if the database refused, and the application's log has the entries instead."""
     try:
         for held in evicted:
@@ -45,7 +45,7 @@ def recent(key: str) -> QuerySet[LogEntry]:
     return entries.select_related("user")[:10]
 
 
-def _describe(held: HeldLock, reason: str) -> str:
+def _describe(held: Holder, reason: str) -> str:
     text = printable(
         f"Force-released “{held.name}”, held for {duration(held.held_for)} "
         f"by {held.describe()}, with token {held.token}."

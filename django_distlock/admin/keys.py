@@ -9,10 +9,9 @@ from collections.abc import Collection
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from django_distlock.store.inspection import held_locks, holders_of
-from django_distlock.store.io import BLOCKING, finish
-from django_distlock.store.layout import decode_name, encode_name
-from django_distlock.store.records import HeldLock
+from django_distlock._leases.inspection import held_locks, holders_of
+from django_distlock._stores.records import Holder
+from django_distlock._support.text import decode, encode
 
 _SPELLED_OUT = 100
 KEY_PATTERN = "[0-9a-f-]{2,900}"
@@ -28,7 +27,7 @@ class Choice(NamedTuple):
         return f"{self.key}.{self.token}"
 
     @classmethod
-    def of(cls, held: HeldLock) -> Self:
+    def of(cls, held: Holder) -> Self:
         return cls(key_of(held.name), held.token)
 
     @classmethod
@@ -41,19 +40,19 @@ class Choice(NamedTuple):
 
 
 def key_of(name: str) -> str:
-    start = encode_name(name[:_SPELLED_OUT]).hex()
+    start = encode(name[:_SPELLED_OUT]).hex()
     if len(name) <= _SPELLED_OUT:
         return start
-    return f"{start}-{sha256(encode_name(name)).hexdigest()}"
+    return f"{start}-{sha256(encode(name)).hexdigest()}"
 
 
 def title_of(key: str) -> str:
     """As much of the name as the key tells. Raises ``ValueError`` if it is no key."""
     start, is_cut, _digest = key.partition("-")
-    return decode_name(bytes.fromhex(start)) + ("…" if is_cut else "")
+    return decode(bytes.fromhex(start)) + ("…" if is_cut else "")
 
 
-def holders_by_key(keys: Collection[str]) -> list[HeldLock]:
+def holders_by_key(keys: Collection[str]) -> list[Holder]:
     if any("-" in key for key in keys):
         return [held for held in held_locks() if key_of(held.name) in keys]
-    return finish(holders_of(BLOCKING, map(title_of, keys)))
+    return holders_of(map(title_of, keys))

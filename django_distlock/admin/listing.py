@@ -3,11 +3,11 @@ from operator import attrgetter
 
 from django.utils.translation import gettext_lazy as _
 
+from django_distlock._leases.inspection import held_locks
+from django_distlock._stores.records import Holder
+from django_distlock._support.display import from_printable
 from django_distlock.admin.page import Context, LivePage
 from django_distlock.admin.rows import KINDS
-from django_distlock.display import from_printable
-from django_distlock.store.inspection import held_locks
-from django_distlock.store.records import HeldLock
 
 # By field of a holder's record: the heading, and the order that a first click gives.
 _COLUMNS = {
@@ -56,7 +56,7 @@ class ListPage(LivePage):
         return {"heading": heading, "sorted": "", "order": first_order}
 
 
-def _search(holders: list[HeldLock], query: str) -> list[HeldLock]:
+def _search(holders: list[Holder], query: str) -> list[Holder]:
     """A name is found by its own text, and by the escapes that the page shows for it."""
     query = query.strip()
     if not query:

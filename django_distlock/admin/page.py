@@ -11,9 +11,9 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.response import TemplateResponse
 from django.views import View
 
+from django_distlock._stores.records import Holder
 from django_distlock.admin.rows import holder_row, instance_link
 from django_distlock.exceptions import LockUnavailable
-from django_distlock.store.records import HeldLock
 
 if TYPE_CHECKING:
     from django_distlock.admin.options import HeldLockAdmin
@@ -76,7 +76,7 @@ class LivePage(Page):
     def read_locks(self) -> Context:
         raise NotImplementedError
 
-    def paginate(self, holders: Sequence[HeldLock]) -> Context:
+    def paginate(self, holders: Sequence[Holder]) -> Context:
         size = self.model_admin.list_per_page
         if most_fields := settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:
             size = max(1, min(size, most_fields - 1))  # A checkbox a row, and the CSRF token.

@@ -9,13 +9,13 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
+from django_distlock._leases.inspection import evict
+from django_distlock._stores.records import Holder
+from django_distlock._support.display import printable
 from django_distlock.admin import history
 from django_distlock.admin.keys import Choice, holders_by_key, title_of
 from django_distlock.admin.page import OUTAGES, Page
 from django_distlock.admin.rows import holder_row
-from django_distlock.display import printable
-from django_distlock.store.inspection import evict
-from django_distlock.store.records import HeldLock
 
 _NAMES_IN_A_MESSAGE = 3
 
@@ -63,7 +63,7 @@ class ReleasePage(Page):
         return self.render("release", context)
 
     def _release(self, choices: list[Choice], reason: str) -> None:
-        evicted: list[HeldLock] = []
+        evicted: list[Holder] = []
         try:
             missed = []
             for held in self._still_holding(choices):
@@ -79,7 +79,7 @@ class ReleasePage(Page):
             if evicted:
                 self._record(evicted, reason)
 
-    def _still_holding(self, choices: list[Choice]) -> list[HeldLock]:
+    def _still_holding(self, choices: list[Choice]) -> list[Holder]:
         """Find the chosen holders, and tell the user of those that have left."""
         keys = {choice.key for choice in choices}
         current = {Choice.of(held): held for held in holders_by_key(keys)}
@@ -91,7 +91,7 @@ class ReleasePage(Page):
             self._tell(messages.WARNING, message % _list_names(free))
         return [current[choice] for choice in choices if choice in current]
 
-    def _record(self, evicted: list[HeldLock], reason: str) -> None:
+    def _record(self, evicted: list[Holder], reason: str) -> None:
         message = ngettext(
             "Force-released %(count)d holder: %(names)s.",
             "Force-released %(count)d holders: %(names)s.",

@@ -10,10 +10,10 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.translation import gettext_lazy as _
 
+from django_distlock._stores.operations import CLAIM_SUFFIX
+from django_distlock._stores.records import Caller, Holder, QueuedCaller
+from django_distlock._support.display import duration, printable
 from django_distlock.admin.keys import Choice
-from django_distlock.display import duration, printable
-from django_distlock.store.layout import CLAIM_SUFFIX
-from django_distlock.store.records import Caller, HeldLock, QueuedCaller
 
 Row = dict[str, Any]
 
@@ -25,7 +25,7 @@ KINDS = {
 }
 
 
-def holder_row(held: HeldLock) -> Row:
+def holder_row(held: Holder) -> Row:
     return _caller_row(held) | {
         "choice": Choice.of(held),
         "token": str(held.token),

@@ -6,6 +6,8 @@ from typing import Any
 
 from kombu.utils import json as wire_json
 
+from django_distlock._core.scopes import current_tenant
+
 KEY_HEADER = "distlock_key"
 DEFERRALS_HEADER = "distlock_deferrals"
 SERIALIZER_HEADER = "distlock_serializer"
@@ -23,7 +25,10 @@ def wire_form(value: Any, what: str) -> Any:
 
 
 def digest_of(key: Any) -> str:
+    """It includes the tenant, so that one tenant's call never stands for another's."""
     canonical = json.dumps(key, sort_keys=True, separators=(",", ":"))
+    if tenant := current_tenant():
+        canonical += json.dumps(tenant)
     return sha256(canonical.encode()).hexdigest()[:32]
 
 

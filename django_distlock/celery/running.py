@@ -8,53 +8,50 @@ from typing import Any
 
 from celery.exceptions import Ignore, Reject, TaskPredicate
 from celery.signals import task_postrun, task_revoked
-from kombu.exceptions import EncodeError, OperationalError
 
-from django_distlock.block import Block
+from django_distlock._core.block import Block
+from django_distlock._core.options import Options
+from django_distlock._core.request import Request, Source
+from django_distlock._leases.grant import Grant
+from django_distlock._leases.io import BLOCKING, IO, finish
+from django_distlock._unique.messages import Message, NotStarted
 from django_distlock.celery import keys
 from django_distlock.celery.sending import claim_life, tolerating_outage
+from django_distlock.conf import get_config
 from django_distlock.exceptions import LockLost, LockUnavailable
-from django_distlock.options import Options
-from django_distlock.request import Request
 from django_distlock.signals import logger
-from django_distlock.store.grant import Grant, Terms
-from django_distlock.store.io import BLOCKING, IO, finish
-from django_distlock.store.tasks import Message, NotStarted
-from django_distlock.store.topology import FAILURES
 
 _FIRST_DEFERRAL = 0.1
 _LONGEST_DEFERRAL = 10.0
 _DEFAULT_VISIBILITY_TIMEOUT = 3600
 
 
-class DirectRequest(Request):
-    """For a task called as a function, or eagerly."""
-
-    def __init__(self, task: Any, name: str, options: Options, task_id: str = "") -> None:
-        super().__init__([name], (), options, site=task.name)
-        self._task_details = {"task_name": task.name, "task_id": task_id}
-
-    def terms(self, name: str, **details: str) -> Terms:
-        return super().terms(name, **self._task_details)
+def run_request(
+    task: Any, name: str, options: Options, task_id: str = "", source: Source | None = None
+) -> Request:
+    return Request([name], options, task.name, (), source, task_name=task.name, task_id=task_id)
 
 
-class Delivery(DirectRequest):
-    """For a message that a worker has received."""
+class Delivery:
+    """A message that a worker has received."""
 
     def __init__(self, task: Any, digest: str, options: Options, queue_ttl: float) -> None:
         self._task, self._context, self._digest = task, task.request, digest
         self._message = _message_of(task, task.request, digest)
         self._queue_ttl = queue_ttl
-        super().__init__(task, self._message.name, options, task.request.id)
+        self._options = options
+        self._ttl = options.ttl or get_config().ttl
 
-    async def obtain(self, io: IO, name: str) -> Grant:
+    async def _start(self, io: IO, request: Request, name: str) -> Grant:
         life = claim_life(self._task, {"expires": self._context.expires}, self._queue_ttl)
-        return self._message.start(self.terms(name), life)
+        return await self._message.start(io, request.terms(io, name), life)
 
     def enter(self, publish: Callable[..., Any]) -> Block:
         """Return the entered block, or dispose of the message and raise ``Ignore``."""
         while True:
-            block = Block(BLOCKING, self)
+            name, task_id = self._message.name, self._context.id
+            request = run_request(self._task, name, self._options, task_id, self._start)
+            block = Block(BLOCKING, request)
             try:
                 finish(block.enter())
                 return block
@@ -68,7 +65,7 @@ class Delivery(DirectRequest):
         try:
             result = body()
         except Exception as error:
-            acknowledged = self._task.acks_on_failure or isinstance(error, TaskPredicate)
+            acknowledged = _acks_on_failure(self._task) or isinstance(error, TaskPredicate)
             if acknowledged and not isinstance(error, Reject):
                 self._mark_finishing()
             raise
@@ -114,7 +111,7 @@ class Delivery(DirectRequest):
             options["serializer"] = serializer
         try:
             publish(self._context.args, self._context.kwargs, **options)
-        except (OperationalError, EncodeError, *FAILURES) as error:
+        except Exception as error:
             # The message may be acknowledged already, so this worker has the only copy.
             logger.warning("%s waits here, as it cannot be sent again: %s", self._title(), error)
             time.sleep(longest)
@@ -123,6 +120,11 @@ class Delivery(DirectRequest):
 
     def _title(self) -> str:
         return f"{self._task.name}[{self._context.id!r}]"
+
+
+def _acks_on_failure(task: Any) -> bool:
+    """Before Celery 5.7, one option covered timeouts too."""
+    return bool(getattr(task, "acks_on_failure", task.acks_on_failure_or_timeout))
 
 
 def _is_bare(context: Any) -> bool:

@@ -11,11 +11,13 @@ from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 from celery.utils.time import maybe_make_aware
 
-from django_distlock.durations import LONGEST, SHORTEST_LEASE
+from django_distlock._leases.actors import current_actor
+from django_distlock._leases.holds import find_hold
+from django_distlock._stores.records import Description
+from django_distlock._support.durations import LONGEST, SHORTEST_LEASE
+from django_distlock._unique.messages import Message, Twin
 from django_distlock.exceptions import LockError, LockUnavailable
-from django_distlock.holds import current_owner, find_hold
 from django_distlock.signals import logger
-from django_distlock.store.tasks import Message, Twin
 
 # A claim is this short until its message is published, in case the sender dies in between.
 SENDING_LIFE = 5.0
@@ -33,10 +35,10 @@ class DuplicateTask(LockError):
         return f"{self.task_name} is already queued or running, as {self.task_id}."
 
 
-def find_twin(task: Any, message: Message, holder: bytes) -> Twin | None:
+def find_twin(task: Any, message: Message, holder: Description) -> Twin | None:
     """Return a twin that the caller can rely on, or else take the claim."""
     # A run that sends itself again wants another run, not its own result.
-    yield_to_run = task.unique_until == "finished" and not find_hold(current_owner(), message.name)
+    yield_to_run = task.unique_until == "finished" and not find_hold(current_actor(), message.name)
     pause = 0.001
     while twin := message.claim(holder, SENDING_LIFE, yield_to_run=yield_to_run):
         if twin.state == "sending":  # Its publish may yet fail, and this call would be lost.
@@ -52,7 +54,7 @@ def find_twin(task: Any, message: Message, holder: bytes) -> Twin | None:
 
 
 def publish_claimed(
-    message: Message, holder: bytes, life: float, publish: Callable[[], Any]
+    message: Message, holder: Description, life: float, publish: Callable[[], Any]
 ) -> Any:
     try:
         result = publish()

@@ -10,17 +10,17 @@ from uuid import uuid4
 
 from celery.contrib.django.task import DjangoTask
 
-from django_distlock.block import Block
+from django_distlock._core.block import Block
+from django_distlock._core.lease import Lease
+from django_distlock._core.name_templates import accepts, bind
+from django_distlock._core.options import Options, distlock_options
+from django_distlock._leases.io import BLOCKING, finish
+from django_distlock._stores.records import describe
+from django_distlock._support.durations import Duration, seconds
+from django_distlock._unique.messages import Message
 from django_distlock.celery import keys, sending
-from django_distlock.celery.running import Delivery, DirectRequest
-from django_distlock.durations import Duration, seconds
+from django_distlock.celery.running import Delivery, run_request
 from django_distlock.exceptions import LockError
-from django_distlock.lease import Lease
-from django_distlock.name_templates import accepts, bind
-from django_distlock.options import Options, distlock_options
-from django_distlock.store.io import BLOCKING, finish
-from django_distlock.store.records import describe_holder
-from django_distlock.store.tasks import Message
 
 if TYPE_CHECKING:
     from celery import Task
@@ -102,7 +102,7 @@ class UniqueTaskMixin(_Base):
         identity = keys.message_identity(task_id, options.get("retries"), nesting)
         message = Message(keys.lock_name(self.name, digest), identity)
         details = {"task_name": self.name, "task_id": task_id}
-        holder = describe_holder(
+        holder = describe(
             os.getpid(), "task", current_thread().name, self.name, self.name, **details
         )
         if must_send:
@@ -130,7 +130,7 @@ class UniqueTaskMixin(_Base):
             body = partial(delivery.run, body)
         else:
             name = keys.lock_name(self.name, self._digest(args, kwargs))
-            block = Block(BLOCKING, DirectRequest(self, name, self._lock_options()))
+            block = Block(BLOCKING, run_request(self, name, self._lock_options()))
             finish(block.enter())
         return block.call(self._with_lease, block.lease, body)
 

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from django_distlock.lease import Lease
-from django_distlock.store import holding
+from django_distlock._core.lease import Lease
+from django_distlock._leases import confirming
 
 _POLL = 0.02
 _CONFIRM_EVERY = 1.0  # A renewal would notice a force-release only after a third of the lease.
@@ -28,7 +28,7 @@ def supervise(command: list[str], lease: Lease, grace: float) -> int:
                 while caught:
                     group.send(caught.pop(0))
                 if time.monotonic() - confirmed > _CONFIRM_EVERY:
-                    holding.confirm(lease._grants)
+                    confirming.confirm(lease._grants)
                     confirmed = time.monotonic()
                 time.sleep(_POLL)
         finally:

@@ -1,22 +1,23 @@
 """Unit-test code that takes locks, with no Redis server. Needs the ``testing`` extra."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from math import inf
+from dataclasses import replace
 from typing import Any
 
 import fakeredis
 
-from django_distlock.api import distlock
-from django_distlock.exceptions import LockBusy, LockLost
-from django_distlock.names import Target, name_of
+from django_distlock._core.api import distlock
+from django_distlock._core.names import Target, name_of
+from django_distlock._core.scopes import final_names, given_name
+from django_distlock._leases.io import BLOCKING, finish
+from django_distlock._leases.process import Process, substitute
+from django_distlock._stores import open_store
+from django_distlock._stores.base import Replies, Session
+from django_distlock._stores.operations import Acquire, Operation, Release
+from django_distlock.conf import parse
+from django_distlock.exceptions import LockLost
 from django_distlock.signals import lock_acquired
-from django_distlock.store.base import Store, substitute_store
-from django_distlock.store.io import BLOCKING, finish
-from django_distlock.store.layout import Layout, Place
-from django_distlock.store.scripts import RELEASE
-from django_distlock.store.topology import Topology
-from django_distlock.store.waiting import Waiter, WaitingRoom
 
 __all__ = ["FakeLocks", "fake_locks"]
 
@@ -29,7 +30,7 @@ def fake_locks() -> Iterator["FakeLocks"]:
     locks = FakeLocks()
     lock_acquired.connect(locks._record)
     try:
-        with substitute_store(locks._store):
+        with substitute(locks._process):
             yield locks
     finally:
         lock_acquired.disconnect(locks._record)
@@ -40,32 +41,44 @@ class FakeLocks:
 
     def __init__(self) -> None:
         pool = fakeredis.FakeRedis(server=fakeredis.FakeServer()).connection_pool
-        self._store = Store(Topology(pool), Layout("distlock"))
-        self._store.waiting_room = self._room = _ImpatientRoom(self._store)
+        options = {
+            "CONNECTION_FACTORY": "django_redis.pool.ConnectionFactory",
+            "CONNECTION_POOL_KWARGS": {
+                "connection_class": pool.connection_class,
+                "server": pool.connection_kwargs["server"],
+            },
+        }
+        store: Any = open_store(parse({"URL": "redis://fake", "OPTIONS": options}))
+        self._pretended: list[str] = []
+        new_session = store.session
+        store.session = lambda: _ImpatientSession(new_session(), self._pretended)
+        self._process = Process(store)
         self.names: list[str] = []
 
     @contextmanager
     def held_by_other(self, *names: Target, shared: bool = False) -> Iterator[None]:
         """Someone else holds these. Callers get ``LockBusy`` at once, whatever their ``wait``."""
-        lease = distlock(*names, shared=shared, wait=0, label=_PRETENDER).acquire()
-        self._room.pretended.extend(lease.tokens)
+        lease = distlock(*names, shared=shared, wait=0, label=_PRETENDER, note=_PRETENDER).acquire()
+        held = [grant.name for grant in lease._grants]
+        self._pretended.extend(held)
         try:
             yield
         finally:
-            for name in lease.tokens:
-                self._room.pretended.remove(name)
+            for name in held:
+                self._pretended.remove(name)
             with suppress(LockLost):  # The code under test may have force-released it.
                 lease.release()
 
     def lose(self, name: Target) -> None:
         """End the leases on a name now, as a long pause would."""
         text = name_of(name)
-        grants = [grant for grant in self._store.renewer.grants() if grant.place.name == text]
+        wanted = {text, *final_names([text], scoped=True)}
+        grants = [grant for grant in self._process.renewer.grants() if grant.name in wanted]
         if not grants:
             raise AssertionError(f"{text!r} is not held, so it cannot be lost.")
         for grant in grants:
             grant.mark_lost()
-            self._room.forget(grant.place, grant.owner)
+            finish(BLOCKING.ask(grant.client, Release(grant.name, grant.owner)))
 
     def assert_locked(self, *names: Target) -> None:
         """Each of these has been acquired at least once."""
@@ -78,20 +91,22 @@ class FakeLocks:
 
     def _record(self, *, name: str, label: str, **kwargs: Any) -> None:
         if label != _PRETENDER:
-            self.names.append(name)
+            self.names.append(given_name(name))
 
 
-class _ImpatientRoom(WaitingRoom):
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        self.pretended: list[str] = []
+class _ImpatientSession:
+    """Keeps callers out of the queue of a name whose holder is pretended."""
 
-    def keep_place(self, waiter: Waiter, lease_ends_in: float = inf) -> None:
-        if waiter.place.name in self.pretended:
-            owner = next(key for key, each in self.waiters.copy().items() if each is waiter)
-            self.forget(waiter.place, owner)
-            raise LockBusy(waiter.place.name, _PRETENDER)
-        super().keep_place(waiter, lease_ends_in)
+    def __init__(self, session: Session, pretended: list[str]) -> None:
+        self._session = session
+        self._pretended = pretended
+        self.close = session.close
 
-    def forget(self, place: Place, owner: bytes) -> None:
-        finish(BLOCKING.execute(self._store, [self._store.call(RELEASE, place, owner)]))
+    def run(self, operations: Sequence[Operation], timeout: float | None = None) -> Replies:
+        impatient = [
+            replace(op, address=None)
+            if isinstance(op, Acquire) and op.name in self._pretended
+            else op
+            for op in operations
+        ]
+        return self._session.run(impatient, timeout)

@@ -75,10 +75,10 @@ def test_several_names_have_no_single_token():
         _ = lease.token
 
 
-@pytest.mark.parametrize("backend", ["locmem.LocMemCache", "dummy.DummyCache", "redis.RedisCache"])
+@pytest.mark.parametrize("backend", ["locmem.LocMemCache", "dummy.DummyCache"])
 def test_other_cache_backends_are_refused(settings, backend):
     settings.CACHES = {"default": {"BACKEND": f"django.core.cache.backends.{backend}"}}
-    with pytest.raises(ImproperlyConfigured, match=f"django-redis.*{backend}"):
+    with pytest.raises(ImproperlyConfigured, match=f"need Redis.*{backend}"):
         distlock("report").acquire()
 
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, held_locks
-from django_distlock.store import scripts
+from django_distlock._stores.redis import scripts
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.processes import hear, pause, tell
 from tests.support.servers import RedisServer
@@ -67,7 +67,7 @@ def test_a_silent_link_loses_the_lease_before_anyone_else_gets_it(proxy, redis):
 @pytest.mark.parametrize("fault", ["swallow", "lose_reply"])
 def test_one_failed_renewal_costs_nothing(proxy, fault):
     with distlock("report", ttl=TTL) as lease:
-        getattr(proxy, fault)(scripts.RENEW.by_digest)
+        getattr(proxy, fault)(scripts.RENEW.digest)
         assert_held_for_three_leases(lease)
     assert proxy.faults == 1
 
@@ -84,7 +84,7 @@ def test_script_flush_while_held(redis):
 @pytest.mark.parametrize("options", [{}, {"shared": True}, {"limit": 2}], ids=str)
 def test_a_lost_reply_is_a_success(proxy, redis, script, options):
     assert is_free("report")  # Loads the scripts, so that the lost call really runs.
-    proxy.lose_reply(getattr(scripts, script).by_digest)
+    proxy.lose_reply(getattr(scripts, script).digest)
     with distlock("report", wait=0, **options) as lease:
         assert [held.token for held in held_locks()] == [lease.token]
     assert proxy.faults == 1

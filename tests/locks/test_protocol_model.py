@@ -14,8 +14,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from django_distlock.store import scripts
-from django_distlock.store.layout import Layout
+from django_distlock._stores.redis import scripts
+from django_distlock._stores.redis.layout import Layout
 
 SILENCE = 1500
 STEM = Layout("model").stems[0].decode()
@@ -94,7 +94,7 @@ class Protocol(RuleBasedStateMachine):
         self.serials = itertools.count()
 
     def run(self, script, *arguments):
-        source = script.by_source.split(b"\r\n", 3)[3].decode()
+        source = script.source.decode()
         assert CLOCK in source
         seconds, milliseconds = divmod(self.model.now, 1000)
         source = source.replace(CLOCK, "local time = TURNED").replace(TTL, TURNED_TTL)

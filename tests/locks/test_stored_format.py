@@ -5,7 +5,7 @@ import json
 import pytest
 
 from django_distlock import distlock, held_locks
-from django_distlock.orm.fence import digest_of
+from django_distlock._transactions.fence import digest_of
 from tests.support.holders import is_free, pass_through, wait_for_waiters
 
 
@@ -65,9 +65,7 @@ def test_prefixes_keep_projects_apart(settings):
 
 
 def test_the_fence_digest():
-    assert (
-        digest_of(b"report") == "845e91831319e89c4d656bdb80c278ac09a7230d61e5dfd2e1b1fbb436ac8917"
-    )
+    assert digest_of("report") == "845e91831319e89c4d656bdb80c278ac09a7230d61e5dfd2e1b1fbb436ac8917"
 
 
 def test_the_handle():

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from django_distlock import LockBusy, LockLost, distlock, held_locks
-from django_distlock.store.inspection import waiters_of
+from django_distlock._leases.inspection import waiters_of
+from django_distlock._leases.process import this_process
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.waiting import wait_until
 
@@ -15,11 +16,9 @@ HOUR = 3600  # A lease that no test can outwait.
 
 def hold_once_subscribed(*names, **options):
     """A process's first wait starts its subscription. Later ones get direct hand-offs."""
-    from django_distlock.store.base import get_store
-
-    listener = get_store().waiting_room._listener
+    listener = this_process().waiting_room.listener
     listener.start()
-    wait_until(lambda: listener.subscribed)
+    wait_until(lambda: listener.listening)
     return hold(*names, **options)
 
 

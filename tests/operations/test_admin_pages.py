@@ -151,7 +151,7 @@ def test_pages_need_no_inline_code_and_no_outside_assets(operator, take):
     ("backend", "cause"),
     [
         ("django_redis.cache.RedisCache", "Redis is unreachable"),
-        ("django.core.cache.backends.locmem.LocMemCache", "Locks need a django-redis cache"),
+        ("django.core.cache.backends.locmem.LocMemCache", "Locks need Redis or Valkey"),
     ],
 )
 def test_without_redis_the_pages_say_so(operator, settings, backend, cause):

@@ -1,5 +1,6 @@
 from functools import partial
 from types import ModuleType
+from unittest.mock import Mock
 
 import pytest
 from django.core import checks
@@ -11,7 +12,7 @@ from rest_framework.decorators import api_view
 from rest_framework.viewsets import ViewSet
 
 from django_distlock import distlock
-from django_distlock.checks import check_own_database
+from django_distlock._stores.redis.topology import Topology
 from django_distlock.middleware import LockErrorMiddleware
 from tests.support.servers import RedisServer
 from tests.support.topologies import Cluster, Watched
@@ -57,8 +58,7 @@ def test_a_bad_setting(settings, value, id, cause):
 @pytest.mark.parametrize(
     ("cache", "id", "cause"),
     [
-        (LOCAL, "E002", "Locks need a django-redis cache"),
-        (alias(backend=BUILT_IN), "E002", "Locks need a django-redis cache"),
+        (LOCAL, "E002", "Locks need Redis or Valkey"),
         (alias(backend="no.such.Backend"), "E002", "No module named"),
         ({}, "E002", "BACKEND"),
         (alias(""), "E002", "no LOCATION"),
@@ -162,10 +162,11 @@ def under_sentinels(*hosts):
         (LOCAL, alias(), False),
     ],
 )
-def test_locks_in_a_caches_database(settings, cache, locks, is_shared):
+def test_locks_in_a_caches_database(settings, monkeypatch, cache, locks, is_shared):
     settings.CACHES, settings.DISTLOCK = {"default": cache, "locks": locks}, {"CACHE": "locks"}
-    # Alone, because the other deployment check would connect to these addresses.
-    assert [message.id for message in check_own_database()] == ["distlock.W002"] * is_shared
+    for kind in (Topology, *Topology.__subclasses__()):  # These addresses are not ours to call.
+        monkeypatch.setattr(kind, "locate", Mock(side_effect=OSError))
+    assert ("W002" in run(deploy=True)) == is_shared
 
 
 def test_an_alias_that_django_caches_in_is_shared(settings):

@@ -73,7 +73,7 @@ def test_without_redis_the_status_is_69(arguments):
     [
         ([], "required: action"),
         (["release", ""], "cannot be empty"),
-        (["release", "x" * 1001], "too long"),
+        (["release", "x" * 2000], "too long"),
         (["run", "a"], "after two dashes"),
         (["run", "a", "true"], "unrecognized arguments"),
         (["run", "a", "--ttl", "0", "--", "true"], "ttl must be"),

@@ -6,9 +6,9 @@ from importlib.resources import files
 import pytest
 
 from django_distlock import LockUnavailable, distlock
-from django_distlock.store.base import get_store
-from django_distlock.store.io import BLOCKING, finish
-from django_distlock.store.scripts import ACQUIRE, RELEASE
+from django_distlock._leases.io import BLOCKING, finish
+from django_distlock._leases.process import this_process
+from django_distlock._stores.operations import Acquire, Release
 from tests.production.acl import add_user, documented_rules, refusals
 from tests.production.helpers import (
     await_renewal,
@@ -38,7 +38,7 @@ def test_the_documented_acl_suffices(start, settings):
 
 def test_the_documented_acl_has_what_the_scripts_call_and_no_more():
     sources = "".join(
-        file.read_text() for file in (files("django_distlock.store") / "lua").iterdir()
+        file.read_text() for file in (files("django_distlock._stores.redis") / "lua").iterdir()
     )
     in_scripts = {name.lower() for name in re.findall(r"call\('(\w+)'", sources)}
     sent_directly = {"eval", "evalsha", "select", "subscribe", "wait"}
@@ -72,12 +72,11 @@ def test_a_denied_wait_fails_the_grant_but_not_a_release_beside_it(server, setti
     with pytest.raises(LockUnavailable, match="'wait'"):
         is_free("job")
 
-    store = get_store()
-    ask = store.call(ACQUIRE, store.place("job"), b"owner", b"1000", b"1", grant.terms.holder, b"")
-    calls = [store.call(RELEASE, grant.place, grant.owner), ask]
-    released, refused = finish(BLOCKING.execute(store, calls))
+    ask = Acquire("job", "owner", 1, 1, grant.terms.description, None)
+    batch = [Release(grant.name, grant.owner), ask]
+    released, refused = finish(BLOCKING.execute(this_process().client, batch))
     grant.end()
-    assert released == 1
+    assert released is True
     assert isinstance(refused, LockUnavailable)
 
 

@@ -9,8 +9,8 @@ from redis.crc import key_slot
 from redis.retry import Retry
 
 from django_distlock import LockLost, LockUnavailable, distlock, force_release, held_locks
+from django_distlock._stores.redis.layout import Layout
 from django_distlock.cluster import ConnectionFactory
-from django_distlock.store.layout import Layout
 from tests.production.acl import add_user, refusals
 from tests.production.helpers import (
     await_renewal,

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from django_distlock import LockLost, LockUnavailable, distlock
-from django_distlock.store import listener
+from django_distlock._stores.redis import listener
 from tests.production.helpers import (
     await_renewal,
     await_subscriber,

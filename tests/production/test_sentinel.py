@@ -3,7 +3,7 @@ import time
 import pytest
 
 from django_distlock import LockUnavailable, distlock
-from django_distlock.store.topology import sentinel
+from django_distlock._stores.redis.topology import sentinel
 from tests.production.helpers import (
     await_renewal,
     await_subscriber,

@@ -149,7 +149,7 @@ class Watched(Replicated):
 
     @property
     def primary(self):
-        _, port = self.sentinel.client.sentinel_get_master_addr_by_name(SERVICE, True)
+        _, port = self.sentinel.client.execute_command("SENTINEL GET-MASTER-ADDR-BY-NAME", SERVICE)
         return self._node_at(port)
 
     def fail_over(self):

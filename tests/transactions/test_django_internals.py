@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 from django.db import connection, connections, transaction
 
-from django_distlock.orm.hooks import _Hooks
+from django_distlock._transactions.hooks import Hooks
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -23,7 +23,7 @@ def calls(database):
         return call
 
     wrapper.ensure_connection()
-    for name in _Hooks.METHODS:
+    for name in {*Hooks.METHODS, "savepoint_commit"} - {"_prepare_cursor"}:
         setattr(wrapper, name, spy(name, getattr(wrapper, name)))
     return seen
 

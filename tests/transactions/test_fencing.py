@@ -9,9 +9,9 @@ from django.core.cache import cache
 from django.db import connection, transaction
 
 from django_distlock import LockError, LockLost, distlock, force_release
+from django_distlock._leases import confirming
+from django_distlock._transactions import fence
 from django_distlock.models import Fence
-from django_distlock.orm import fence
-from django_distlock.store import holding
 from tests.project.models import Account
 from tests.support.holders import TTL, is_free
 from tests.support.processes import pause, tell
@@ -20,7 +20,7 @@ from tests.transactions.steps import ON_ONE, ON_SERVERS, balance, loss_from, sto
 
 def believe_redis_agrees():
     """Leave the fence as the only protection, as a pause just after the check would."""
-    holding.confirm = lambda grants: None
+    confirming.confirm = lambda grants: None
 
 
 def add_and_pause(amount, where, *, outer=False, ttl=3600):
@@ -139,7 +139,7 @@ def test_a_stamp_undone_by_a_savepoint_is_made_again(account):
 def test_a_holder_behind_the_stored_token_recovers(account, ahead):
     with distlock("account") as lease:
         stored = lease.token + ahead
-        Fence.objects.create(digest=fence.digest_of(b"account"), token=stored, owner="another")
+        Fence.objects.create(digest=fence.digest_of("account"), token=stored, owner="another")
         with distlock("account", atomic=True):
             store(1)
     with distlock("account", atomic=True) as following:
@@ -160,7 +160,7 @@ def in_another_session(function):
 @ON_SERVERS
 @pytest.mark.parametrize("nested", [False, True])
 def test_pruning_the_row_does_not_hide_a_successor(account, monkeypatch, nested):
-    monkeypatch.setattr(holding, "confirm", lambda grants: None)
+    monkeypatch.setattr(confirming, "confirm", lambda grants: None)
 
     def overtake_and_prune():
         force_release("account")

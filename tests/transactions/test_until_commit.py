@@ -14,9 +14,9 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import path
 
 from django_distlock import LockError, LockLost, distlock, force_release
+from django_distlock._leases import confirming
 from django_distlock.middleware import LockErrorMiddleware
 from django_distlock.signals import lock_lost, lock_released
-from django_distlock.store import holding
 from tests.project.models import Account, Transfer
 from tests.support.holders import is_free, wait_for_waiters
 from tests.support.processes import hear, tell
@@ -271,7 +271,7 @@ def test_an_interrupt_during_the_check_commits_nothing(account, monkeypatch):
     def interrupt(grants):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(holding, "confirm", interrupt)
+    monkeypatch.setattr(confirming, "confirm", interrupt)
     with pytest.raises(KeyboardInterrupt), distlock("account"), transaction.atomic():
         store(1)
     assert balance() == 0

@@ -9,13 +9,14 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
 from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, held_locks
-from django_distlock.display import duration, from_printable, printable
-from django_distlock.durations import seconds
+from django_distlock._core.names import name_of
+from django_distlock._core.scopes import LONGEST_FINAL_NAME
+from django_distlock._leases.inspection import evict
+from django_distlock._stores.records import Holder
+from django_distlock._support.display import duration, from_printable, printable
+from django_distlock._support.durations import seconds
 from django_distlock.management.pruning import prune_fences
 from django_distlock.management.supervising import supervise
-from django_distlock.names import name_of
-from django_distlock.store.inspection import evict
-from django_distlock.store.records import HeldLock
 
 # The first three follow sysexits.h, and the others the shell.
 _STATUSES = {LockUnavailable: 69, LockBusy: 75, LockLost: 76}
@@ -65,6 +66,8 @@ class Command(BaseCommand):
         add("--wait", type=float, default=0, help="seconds to queue, or inf (default: try once)")
         add("--ttl", type=float, help="the lease in seconds (default: the TTL setting)")
         add("--max-hold", type=float, help="stop the command after this many seconds")
+        add("--cooldown", type=float, help="after success, stay taken for this many seconds")
+        add("--note", help="text to show with the holder")
         add("--shared", action="store_true", help="take a read lock")
         add("--limit", type=int, help="let this many run at once")
         add("--grace", type=float, default=5, help="seconds from SIGTERM to SIGKILL (default: 5)")
@@ -95,7 +98,7 @@ class Command(BaseCommand):
             self.stdout.write(_table(holders) if holders else "No locks found.")
 
     def _release(self, name: str, token: int | None, escaped: bool, **options: Any) -> None:
-        name = name_of(from_printable(name) if escaped else name)
+        name = name_of(from_printable(name) if escaped else name, LONGEST_FINAL_NAME)
         evicted = evict(name, token)
         if not evicted:
             with_token = "" if token is None else f" with token {token}"
@@ -111,7 +114,8 @@ class Command(BaseCommand):
         if not command:
             raise CommandError("Give the command after two dashes: distlock run NAME -- COMMAND.")
         grace = seconds("--grace", grace, minimum=0)
-        terms = {option: options[option] for option in ("ttl", "max_hold", "shared", "limit")}
+        passed_on = ("ttl", "max_hold", "cooldown", "note", "shared", "limit")
+        terms = {option: options[option] for option in passed_on}
         with distlock(name, wait=None if wait == inf else wait, **terms) as lease:
             try:
                 status = supervise(command, lease, grace)
@@ -119,8 +123,8 @@ class Command(BaseCommand):
                 status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
                 message = f"Cannot run {command[0]!r}: {error.strerror}."
                 raise CommandError(message, returncode=status) from error
-        if status:
-            raise SystemExit(status)
+            if status and not lease.lost:  # Inside the block, so that no cool-down follows.
+                raise SystemExit(status)
 
     def _prune(self, older_than: float, database: str, **options: Any) -> None:
         if not 0 <= older_than <= 3650:
@@ -133,11 +137,11 @@ class Command(BaseCommand):
             self.stdout.write(f"Deleted {count} fence {'row' if count == 1 else 'rows'}.")
 
 
-def _table(holders: list[HeldLock]) -> str:
+def _table(holders: list[Holder]) -> str:
     rows = [("KIND", "HELD", "LEASE", "WAITERS", "TOKEN", "HOLDER", "NAME")]
     rows += [
         (
-            held.kind,
+            "cool-down" if held.cooldown else held.kind,
             duration(held.held_for),
             duration(held.expires_in),
             str(held.waiters),
@@ -152,5 +156,6 @@ def _table(holders: list[HeldLock]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)) for row in rows)
 
 
-def _holder(held: HeldLock) -> str:
-    return printable(f"{held.host} pid {held.pid}")
+def _holder(held: Holder) -> str:
+    note = f" ({held.note})" if held.note else ""
+    return printable(f"{held.host} pid {held.pid}{note}")

@@ -1,0 +1,1 @@
+"""What ``distlock(...)`` is made of: names, options, blocks and leases."""

@@ -1,0 +1,100 @@
+"""Turns what callers pass into lock names. Names are a stored format."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Model
+
+from django_distlock.exceptions import NameTooLong
+
+Target = str | Model
+Targets = Target | Iterable[Target]
+
+LONGEST_NAME = 1000
+MOST_NAMES = 1000
+
+
+def flatten(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Accept the targets as arguments, or as one list, queryset or other iterable."""
+    if len(arguments) == 1:
+        only = arguments[0]
+        if not isinstance(only, (str, bytes, Model)) and _is_collection(only):
+            arguments = tuple(islice(only, MOST_NAMES + 1))
+    if len(arguments) > MOST_NAMES:
+        raise ValueError(f"One call can lock up to {MOST_NAMES:,} names.")
+    return arguments
+
+
+def name_of(target: object, longest: int = LONGEST_NAME) -> str:
+    if isinstance(target, str):
+        name = target[:]  # A plain string, also from an enum member or a lazy object.
+    elif isinstance(target, Model):
+        name = _instance_name(target)
+    else:
+        kind = target.__class__.__name__
+        raise TypeError(f"A lock's name is a string or a model instance, not {kind}.")
+    if not name:
+        raise ValueError("A lock's name cannot be empty.")
+    if len(name) > longest:
+        raise NameTooLong(
+            f"A lock's name is too long: it has {len(name):,} characters, "
+            f"and the limit is {longest:,}."
+        )
+    return name
+
+
+def label_of(name: str) -> str:
+    """The part before the first colon, which for an instance is its model."""
+    return name.partition(":")[0]
+
+
+def _is_collection(value: object) -> bool:
+    # A lazy object claims to be iterable whatever it wraps, and a lazy translation, whose
+    # text depends on the language, would be taken letter by letter.
+    kind = value.__class__
+    return issubclass(kind, Iterable) and not hasattr(kind, "casefold")
+
+
+def _instance_name(instance: Model) -> str:
+    """Proxies and multi-table children are views of their root model's row, so they share it."""
+    model: Any = instance._meta.concrete_model
+    options, key = model._meta, instance.pk
+    while links := [link for link in options.parents.values() if link]:
+        link = next((link for link in links if link.primary_key), links[0])
+        if not link.primary_key:
+            key = getattr(instance, link.attname)
+        options = link.related_model._meta.concrete_model._meta
+        if key is None:
+            key = getattr(instance, options.pk.attname)
+
+    fields = options.pk_fields
+    composite = isinstance(key, (tuple, list)) and options.pk.column is None
+    values = key if composite else [key]
+    parts = [_key_text(instance, *pair) for pair in zip(fields, values, strict=True)]
+    if composite:
+        parts = [part.replace("\\", "\\\\").replace(",", "\\,") for part in parts]
+    return f"{options.label_lower}:{','.join(parts)}"
+
+
+def _key_text(instance: Model, field: Any, value: Any) -> str:
+    """One spelling for all values that the database holds equal."""
+    model = instance._meta.label
+    if value is None or value == "" or hasattr(value, "resolve_expression"):
+        raise ValueError(f"This {model} has no primary key to lock. Save it first.")
+    try:
+        value = field.to_python(value)
+    except ValidationError as error:
+        raise ValueError(f"{value!r} is not a primary key of {model}.") from error
+    if isinstance(value, Decimal):
+        return f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(UTC).isoformat()
+    if isinstance(value, (bytes, memoryview)):
+        return value.hex()
+    return (
+        value[:] if isinstance(value, str) else str(int(value) if isinstance(value, int) else value)
+    )

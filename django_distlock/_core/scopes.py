@@ -1,0 +1,92 @@
+"""Keeps tenants apart. In the scope "acme", the lock "report" has the final name "@acme/report"."""
+
+import re
+from functools import cache
+
+from django.apps import apps
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.db import connections
+from django.dispatch import receiver
+
+from django_distlock._core.names import LONGEST_NAME, label_of
+from django_distlock.conf import get_config
+
+_LONGEST_SCOPE = 200
+LONGEST_FINAL_NAME = LONGEST_NAME + 3 * _LONGEST_SCOPE + 2
+
+_SCOPED = re.compile(r"@[^/]*/")
+
+
+def final_names(names: list[str], scoped: bool) -> list[str]:
+    """Takes and gives them sorted: one order for all, so that several names cannot deadlock."""
+    if get_config().scope is None:
+        return names
+    scope = current_scope().replace("%", "%25").replace("/", "%2F") if scoped else ""
+    return sorted(_final_name(name, scope) for name in names)
+
+
+def given_name(final_name: str) -> str:
+    found = get_config().scope and _SCOPED.match(final_name)
+    return final_name[found.end() :] if found else final_name
+
+
+def current_scope() -> str:
+    function = get_config().scope
+    scope = function() if function else ""
+    if not isinstance(scope, str):
+        raise TypeError(f'The SCOPE function must return text, or "" for none, not {scope!r}.')
+    if len(scope) > _LONGEST_SCOPE:
+        raise ValueError(f"The SCOPE function returned over {_LONGEST_SCOPE} characters.")
+    return scope
+
+
+def current_tenant() -> str:
+    """Whose a task or a stored result is. Under django-tenants that needs no ``SCOPE``."""
+    if get_config().scope or not uses_django_tenants():
+        return current_scope()
+    from django_tenants.utils import get_public_schema_name, get_tenant_database_alias
+
+    schema: str = getattr(connections[get_tenant_database_alias()], "schema_name", "")
+    return "" if schema == get_public_schema_name() else schema
+
+
+def uses_django_tenants() -> bool:
+    return apps.is_installed("django_tenants")
+
+
+def tenant_apps() -> set[str]:
+    """The labels of the apps whose tables django-tenants makes anew for each tenant."""
+    from django_tenants.utils import get_public_schema_name, has_multi_type_tenants
+
+    entries = list(getattr(settings, "TENANT_APPS", ()))
+    if has_multi_type_tenants():
+        types = getattr(settings, "TENANT_TYPES", {})
+        entries = [
+            a for name in types if name != get_public_schema_name() for a in types[name]["APPS"]
+        ]
+    return {
+        app.label
+        for app in apps.get_app_configs()
+        if app.name in entries or f"{type(app).__module__}.{type(app).__name__}" in entries
+    }
+
+
+def _final_name(name: str, scope: str) -> str:
+    if scope and label_of(name) not in _shared_models():
+        return f"@{scope}/{name}"
+    return f"@/{name}" if name.startswith("@") else name  # It must not pass for a tenant's.
+
+
+@cache
+def _shared_models() -> frozenset[str]:
+    """A row that all tenants see must have one lock, however its name was arrived at."""
+    if not uses_django_tenants():
+        return frozenset()
+    own = tenant_apps()
+    return frozenset(m._meta.label_lower for m in apps.get_models() if m._meta.app_label not in own)
+
+
+@receiver(setting_changed)
+def _forget_shared_models(**kwargs: object) -> None:
+    _shared_models.cache_clear()

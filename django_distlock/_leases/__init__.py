@@ -1,0 +1,1 @@
+"""Getting, renewing and ending leases, and waiting for them, the same on every store."""

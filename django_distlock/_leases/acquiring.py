@@ -1,0 +1,137 @@
+"""Getting a lease: asking, queueing, and taking a hand-off."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import Any
+
+from django_distlock._leases.actors import running_loop
+from django_distlock._leases.grant import Grant, Terms, ending
+from django_distlock._leases.io import IO
+from django_distlock._leases.process import Process
+from django_distlock._leases.releasing import abandon
+from django_distlock._leases.waiting import Waiter
+from django_distlock._stores.base import Handoff, NotDurable
+from django_distlock._stores.operations import Acquire, Busy, Operation
+from django_distlock.exceptions import LockBusy, LockUnavailable
+from django_distlock.signals import lock_acquired, lock_busy
+
+_SLOW_GRANTS = 3
+
+
+class Refused(Exception):
+    """The reply to an operation that was sent ``instead`` of queueing was no token."""
+
+    def __init__(self, reply: Any) -> None:
+        self.reply = reply
+
+
+async def acquire(
+    io: IO,
+    process: Process,
+    name: str,
+    terms: Terms,
+    give_up_at: float = 0,
+    instead: Callable[[str], Operation] | None = None,
+) -> Grant:
+    """Queue for the name, or ask for it with the operation that ``instead`` makes for an owner."""
+    client, owner, asked = process.client, process.client.new_owner(), monotonic()
+    grant = None
+    try:
+        token, started = await _win(io, process, name, owner, terms, give_up_at, instead)
+        grant = Grant(client, name, owner, terms, token, started)
+        process.renewer.add(grant)
+        if lock_acquired.has_audience():
+            waited = monotonic() - asked
+            await io.run(partial(lock_acquired.announce, **grant.details(), waited=waited))
+        return grant
+    except Refused:
+        raise
+    except LockBusy:
+        if lock_busy.has_audience():
+            details = {"name": name, "label": terms.label, "kind": terms.description.kind}
+            await io.run(partial(lock_busy.announce, **details, waited=monotonic() - asked))
+        raise
+    except BaseException as error:
+        if grant:
+            grant.end()
+        await abandon(io, client, [ending(name, owner, terms.fallback)], error)
+        raise
+
+
+async def _win(
+    io: IO,
+    process: Process,
+    name: str,
+    owner: str,
+    terms: Terms,
+    give_up_at: float,
+    instead: Callable[[str], Operation] | None,
+) -> tuple[int, float]:
+    """Return the token, and a time no later than the start of its lease."""
+    room, lease, mailbox = process.waiting_room, terms.first_lease, io.mailbox()
+    has_queued, slow_grants, obstacle = False, 0, ""
+    # Registered before asking, as a hand-off can arrive ahead of the reply.
+    waiter = room.waiters[owner] = Waiter(name, terms, mailbox.put)
+    try:
+        while True:
+            sent = monotonic()
+            address = room.address() if sent < give_up_at and not obstacle else None
+            request = Acquire(name, owner, lease, terms.limit, terms.description, address)
+            (reply,) = await io.execute(process.client, [instead(owner) if instead else request])
+
+            if isinstance(reply, int):
+                if monotonic() - sent < lease / 2:
+                    return reply, sent
+                slow_grants += 1  # Asking again restarts the lease.
+                if slow_grants == _SLOW_GRANTS:
+                    title = process.client.store.title
+                    raise LockUnavailable(f"{title} answers too slowly for a lease of {lease:g} s.")
+                continue
+            if isinstance(reply, LockUnavailable):
+                if not (address and has_queued) or isinstance(reply, NotDurable):
+                    raise reply
+                # Otherwise perhaps a failover. The next check-in that gets through will wake us.
+            elif instead:
+                raise Refused(reply)
+            elif reply.holder:
+                raise LockBusy(name, obstacle or reply.holder.describe_hold())
+            elif io.blocking and (obstacle := _blocked_task(process, name, terms)):
+                continue
+
+            has_queued = True
+            room.keep_place(waiter, reply.next_end if isinstance(reply, Busy) else inf)
+            patience = None if give_up_at == inf else max(0.0, give_up_at - monotonic())
+            handoff: Handoff | None = await mailbox.take(patience)
+            if handoff and address and address.direct and isinstance(reply, Busy):
+                # The lease began at the grant, however late we hear of it.
+                now, queued_for = monotonic(), (handoff.granted_at - reply.asked_at) / 1e6
+                started = min(now, sent + queued_for)
+                if queued_for >= 0 and now - started < lease / 3:
+                    return handoff.token, started
+    finally:
+        del room.waiters[owner]
+
+
+def _blocked_task(process: Process, name: str, terms: Terms) -> str:
+    """Describe the tasks in the way, if they cannot run while this thread waits for them."""
+    if not (loop := running_loop()):
+        return ""
+    grants = [
+        each.terms for each in process.renewer.grants() if each.name == name and each.terms.renew
+    ]
+    queue = [
+        each.terms for each in process.waiting_room.waiters.copy().values() if each.name == name
+    ]
+    kinds = [
+        theirs.description.kind
+        for theirs in grants + queue
+        if isinstance(task := theirs.actor(), asyncio.Task)
+        and not (theirs.blocking or task.done())
+        and task.get_loop() is loop
+    ]
+    if len(kinds) >= (terms.limit or inf) or set(kinds) - {terms.description.kind}:
+        return "a task of this event loop, which waiting here would block; use async with"
+    return ""

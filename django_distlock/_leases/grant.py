@@ -1,0 +1,137 @@
+import os
+import warnings
+from dataclasses import dataclass
+from math import inf
+from time import monotonic
+from typing import Any, NamedTuple
+from weakref import ref
+
+from django_distlock._leases.actors import Actor
+from django_distlock._leases.client import Client
+from django_distlock._stores.operations import Release, Transfer
+from django_distlock._stores.records import Description
+from django_distlock.signals import logger
+
+
+class Successor(NamedTuple):
+    """An owner that nobody renews, to whom a lease passes in place of being released."""
+
+    owner: str
+    lease: float
+    description: Description
+
+
+@dataclass(slots=True)
+class Terms:
+    """What a caller asks for, and who it is."""
+
+    limit: int  # 0 is no limit.
+    ttl: float
+    first_lease: float
+    renew: bool
+    max_hold: float | None
+    label: str
+    description: Description
+    actor: ref[Actor]
+    blocking: bool
+    fallback: Successor | None = None  # Gets the lease unless the work succeeds.
+
+
+def ending(name: str, owner: str, successor: Successor | None) -> Release | Transfer:
+    return Transfer(name, owner, *successor) if successor else Release(name, owner)
+
+
+def deadline_of(start: float, lease: float) -> float:
+    """A little before the store ends the lease: it counts whole milliseconds, and clocks drift."""
+    return start + lease * 0.999 - 0.002
+
+
+class Grant:
+    """One lease on one name. Its times are on this process's monotonic clock."""
+
+    __slots__ = (
+        "__weakref__",
+        "_loss_unreported",
+        "_lost",
+        "_registry",
+        "client",
+        "deadline",
+        "ended",
+        "final_deadline",
+        "name",
+        "owner",
+        "renew_at",
+        "started",
+        "successor",
+        "terms",
+        "token",
+    )
+
+    def __init__(
+        self, client: Client, name: str, owner: str, terms: Terms, token: int, started: float
+    ) -> None:
+        self.client = client
+        self.name = name
+        self.owner = owner
+        self.terms = terms
+        self.token = token
+        self.started = started
+        self.deadline = deadline_of(started, terms.first_lease)
+        self.final_deadline = inf if terms.max_hold is None else started + terms.max_hold
+        self.renew_at = started + terms.ttl / 3 if terms.renew else inf
+        self.successor = terms.fallback
+        self._lost = False
+        self._loss_unreported = [True]
+        self._registry: dict[str, ref[Grant]] = {}
+        self.ended = False
+
+    @property
+    def lost(self) -> bool:
+        """Once true it stays true, whatever a late renewal says."""
+        if not (self._lost or self.ended) and monotonic() >= self.deadline:
+            self._lost = True
+        return self._lost
+
+    @property
+    def inherited(self) -> bool:
+        """True in a forked child, where the lease is still the parent's."""
+        return self.client.pid != os.getpid()
+
+    def mark_lost(self) -> None:
+        self._lost = True
+
+    def join(self, registry: dict[str, "ref[Grant]"]) -> None:
+        """Weakly, so that a lease which its holder dropped, say on an interrupt, runs out."""
+        self._registry = registry
+        registry[self.owner] = ref(self)
+
+    def end(self) -> bool:
+        """Stop renewing. False if it has ended before, or is not this process's to end."""
+        if self.inherited or self._registry.pop(self.owner, None) is None:
+            return False
+        self._lost = self.lost
+        self.ended = True
+        return True
+
+    def claim_loss_report(self) -> bool:
+        """True for one caller: the holder and the renewer may both notice a loss."""
+        try:
+            return self._loss_unreported.pop()
+        except IndexError:
+            return False
+
+    def details(self) -> dict[str, Any]:
+        """The arguments that every signal about it has."""
+        label, kind = self.terms.label, self.terms.description.kind
+        return {"name": self.name, "label": label, "kind": kind, "token": self.token}
+
+    def details_at_end(self) -> dict[str, Any]:
+        return self.details() | {"held": monotonic() - self.started}
+
+    def __del__(self) -> None:
+        if getattr(self, "ended", True):  # Unset if an interrupt cut the constructor short.
+            return
+        if self.end() and self.terms.renew and not self._lost:
+            message = f"The lease on {self.name!r} was never released, and will now expire."
+            logger.warning("%s", message)
+            warnings.warn(message, ResourceWarning, stacklevel=1)

@@ -1,0 +1,149 @@
+"""The two ways to wait: by blocking a thread, or on an event loop.
+
+Lock logic is written once, as coroutines over an ``IO``. Those of ``BLOCKING`` never suspend,
+so ``finish`` runs them to the end with no event loop.
+"""
+
+import asyncio
+import queue
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import closing, suppress
+from typing import Any, Protocol, TypeVar
+
+from asgiref.sync import sync_to_async
+
+from django_distlock._leases.client import Client
+from django_distlock._stores.base import Replies, unwrap
+from django_distlock._stores.operations import Operation
+from django_distlock._support.threads import Inbox, NoThread
+from django_distlock.exceptions import LockUnavailable
+
+T = TypeVar("T")
+
+Operations = Sequence[Operation]
+
+
+class Mailbox(Protocol):
+    def put(self, message: Any, /) -> None:
+        """From any thread."""
+
+    async def take(self, timeout: float | None) -> Any:
+        """The next message, or None when time is up."""
+
+
+class IO:
+    blocking: bool
+    mailbox: Callable[[], Mailbox]
+
+    async def run(self, function: Callable[[], T], *, uses_orm: bool = False) -> T:
+        """Call code that may block."""
+        raise NotImplementedError
+
+    async def ask(self, client: Client, operation: Operation) -> Any:
+        """One operation's reply. Raises ``LockUnavailable``."""
+        return unwrap((await self.execute(client, [operation]))[0])
+
+    async def execute(self, client: Client, batch: Operations, timeout: float = 0) -> Replies:
+        """``timeout``, if any, shortens the wait for the store."""
+        return await self.dispatch(client, batch, timeout)
+
+    async def dispatch(self, client: Client, batch: Operations, timeout: float) -> Replies:
+        """Go through the dispatcher, which sees them through even if the caller stops waiting."""
+        mailbox, store = self.mailbox(), client.store
+        try:
+            client.dispatcher.submit(batch, mailbox.put)
+        except NoThread as error:
+            if not self.blocking:
+                return [error] * len(batch)
+            with closing(store.session()) as session:
+                return session.run(batch, timeout or None)
+        # As long as a session's two attempts, and a moment for its own account of the failure.
+        replies: Replies | None = await mailbox.take(timeout or 2 * store.timeout + 0.1)
+        return replies or [LockUnavailable(f"{store.title} did not answer in time.")] * len(batch)
+
+
+class _ThreadMailbox:
+    __slots__ = ("_queue", "put")
+
+    def __init__(self) -> None:
+        self._queue: Inbox = queue.SimpleQueue()
+        self.put = self._queue.put
+
+    async def take(self, timeout: float | None) -> Any:
+        try:
+            return self._queue.get(timeout=timeout)
+        except queue.Empty:
+            return None
+
+
+class _Blocking(IO):
+    blocking = True
+    mailbox = _ThreadMailbox
+
+    async def run(self, function: Callable[[], T], *, uses_orm: bool = False) -> T:
+        return function()
+
+    async def execute(self, client: Client, batch: Operations, timeout: float = 0) -> Replies:
+        try:
+            session = client.idle_sessions.pop()
+        except IndexError:
+            return await self.dispatch(client, batch, timeout)
+        try:
+            return session.run(batch, timeout or None)
+        finally:
+            client.idle_sessions.append(session)
+
+
+class _TaskMailbox:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._queue: asyncio.Queue[Any] = asyncio.Queue()
+
+    def put(self, message: Any, /) -> None:
+        with suppress(RuntimeError):  # The loop has closed, so nobody is left to tell.
+            self._loop.call_soon_threadsafe(self._queue.put_nowait, message)
+
+    async def take(self, timeout: float | None) -> Any:
+        if timeout is None:
+            return await self._queue.get()
+        alarm = self._loop.call_later(timeout, self._queue.put_nowait, None)
+        try:
+            return await self._queue.get()
+        finally:
+            alarm.cancel()
+
+
+class _Asyncio(IO):
+    blocking = False
+    mailbox = _TaskMailbox
+
+    async def run(self, function: Callable[[], T], *, uses_orm: bool = False) -> T:
+        return await sync_to_async(function, thread_sensitive=uses_orm)()
+
+
+class _Destroyed(IO):
+    """For a task that the garbage collector is closing. It cannot wait, so it only sends."""
+
+    blocking = False
+
+    async def run(self, function: Callable[[], T], *, uses_orm: bool = False) -> T:
+        return function()
+
+    async def dispatch(self, client: Client, batch: Operations, timeout: float) -> Replies:
+        with suppress(NoThread):
+            client.dispatcher.submit(batch, lambda replies: None)
+        return [LockUnavailable("Its task was destroyed.")] * len(batch)
+
+
+BLOCKING = _Blocking()
+ASYNCIO = _Asyncio()
+DESTROYED = _Destroyed()
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise AssertionError("A coroutine over BLOCKING was suspended.")

@@ -1,0 +1,67 @@
+"""What each process has one of: a client of the store, a renewer and a waiting room."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from django_distlock._leases.client import Client
+from django_distlock._leases.renewal import Renewer
+from django_distlock._leases.waiting import WaitingRoom
+from django_distlock._stores import open_store
+from django_distlock._stores.base import Store
+from django_distlock._support.parallel_tests import worker_suffix
+from django_distlock.conf import get_config
+
+
+class Process:
+    def __init__(self, store: Store) -> None:
+        self.client = Client(store)
+        self.renewer = Renewer(store.session())
+        self.waiting_room = WaitingRoom(self.client)
+
+    def close(self) -> None:
+        """End the threads and connections. Any later use starts what it needs again."""
+        if self.client.pid == os.getpid():
+            self.renewer.stop()
+            self.waiting_room.stop()
+            self.client.close()
+
+
+# By process id, so that a forked child starts afresh even where no fork hook runs (uWSGI).
+_processes: dict[int, Process] = {}
+_substitutes: list[Process] = []
+
+
+def this_process() -> Process:
+    if _substitutes:
+        return _substitutes[-1]
+    pid = os.getpid()
+    if process := _processes.get(pid):
+        return process
+    for ancestor in _processes.keys() - {pid}:  # A descendant could be given that id again.
+        _processes.pop(ancestor, None)
+    config = get_config()
+    store = open_store(replace(config, prefix=config.prefix + worker_suffix()))
+    return _processes.setdefault(pid, Process(store))
+
+
+@contextmanager
+def substitute(process: Process) -> Iterator[None]:
+    _substitutes.append(process)
+    try:
+        yield
+    finally:
+        _substitutes.remove(process)
+        process.close()
+
+
+@receiver(setting_changed)
+def _forget_process(*, setting: str, **kwargs: object) -> None:
+    old = _processes.pop(os.getpid(), None) if setting in ("CACHES", "DISTLOCK") else None
+    # Leases that are held stay with the old store, which goes on renewing them.
+    if old and not old.waiting_room.waiters and not old.renewer.grants():
+        old.close()

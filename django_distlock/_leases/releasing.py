@@ -1,0 +1,69 @@
+"""Ending leases: by a release, by passing them on, or after a failure."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from django_distlock._leases.client import Client
+from django_distlock._leases.grant import Grant, ending
+from django_distlock._leases.io import DESTROYED, IO
+from django_distlock._stores.base import unwrap
+from django_distlock._stores.operations import Operation, Release, Transfer
+from django_distlock.exceptions import LockLost, LockUnavailable
+from django_distlock.signals import lock_lost, lock_released, logger
+
+# How long an exception waits for its clean-up, which goes on without it.
+_CLEANUP_PATIENCE = 0.5
+
+
+async def release(io: IO, grants: Sequence[Grant]) -> Grant | None:
+    """Release what has not ended yet, and return a grant that had been lost, if any."""
+    # The first name last: whoever finds that one handed back can count on the others.
+    grants = [grant for grant in reversed(grants) if grant.end()]
+    if not grants:
+        return None
+    lost = next((grant for grant in grants if grant.lost), None)
+    endings = [ending(each.name, each.owner, None if lost else each.successor) for each in grants]
+    # A lease is often lost because the store is silent, and then there is little to wait for.
+    replies = await io.execute(grants[0].client, endings, _CLEANUP_PATIENCE if lost else 0)
+    for grant, reply in zip(grants, replies, strict=True):
+        if isinstance(reply, LockUnavailable):
+            logger.warning("%r could not be released, and will expire. %s", grant.name, reply)
+        elif not reply:
+            grant.mark_lost()
+        if grant.lost:
+            lost = grant
+            if grant.claim_loss_report():
+                await io.run(partial(lock_lost.announce, **grant.details_at_end()))
+        elif lock_released.has_audience():
+            await io.run(partial(lock_released.announce, **grant.details_at_end()))
+    return lost
+
+
+async def detach(io: IO, grants: Sequence[Grant], ttl: float) -> list[str]:
+    """Pass leases to owners that nobody renews, and return those owners."""
+    client = grants[0].client
+    for grant in grants:
+        grant.end()
+    transfers = [
+        Transfer(grant.name, grant.owner, client.new_owner(), ttl, grant.terms.description)
+        for grant in grants
+    ]
+    try:
+        for grant, reply in zip(grants, await io.execute(client, transfers), strict=True):
+            if not unwrap(reply):
+                grant.mark_lost()
+                raise LockLost(grant.name)
+    except BaseException as error:
+        # Nobody gets a handle, so nothing may stay held, under either owner.
+        releases = [Release(t.name, owner) for t in transfers for owner in (t.owner, t.new_owner)]
+        await abandon(io, client, releases, error)
+        raise
+    return [transfer.new_owner for transfer in transfers]
+
+
+async def abandon(
+    io: IO, client: Client, endings: Sequence[Operation], cause: BaseException
+) -> None:
+    """Give up whatever a failed or cancelled request may have been granted."""
+    io = DESTROYED if isinstance(cause, GeneratorExit) else io
+    await io.dispatch(client, endings, _CLEANUP_PATIENCE)

@@ -1,0 +1,102 @@
+"""Renews every lease of this process from one thread, in batches."""
+
+from collections.abc import Sequence
+from math import inf
+from time import monotonic
+from typing import Any
+from weakref import ref
+
+from django_distlock._leases.client import run_unattended
+from django_distlock._leases.grant import Grant, deadline_of
+from django_distlock._stores.base import Session
+from django_distlock._stores.operations import Renew
+from django_distlock._support.threads import STOP, Daemon, Inbox, NoThread, Timer
+from django_distlock.exceptions import LockUnavailable
+from django_distlock.signals import lock_lost, logger
+
+# As fractions of a lease.
+_EARLY = 1 / 12  # Leases that are nearly due join the batch.
+_PATIENCE = 1 / 5  # Leaves time to reconnect after a silent connection.
+_RETRY = 1 / 20
+
+_LONGEST_RETRY = 0.25
+
+
+class LossReporter(Daemon):
+    """Sends ``lock_lost`` for the renewer, which a slow receiver must not hold up."""
+
+    def report(self, details: dict[str, Any]) -> None:
+        try:
+            self.send(details)
+        except NoThread:
+            lock_lost.announce(**details)
+
+    def step(self, inbox: Inbox) -> bool:
+        details = inbox.get()
+        if details is not STOP:
+            lock_lost.announce(**details)
+        return details is not STOP
+
+
+class Renewer(Timer):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._reporter = LossReporter()
+        self._failing = False
+        self._grants: dict[str, ref[Grant]] = {}
+
+    def add(self, grant: Grant) -> None:
+        grant.join(self._grants)
+        self.wake_by(min(grant.renew_at, grant.deadline))
+
+    def grants(self) -> list[Grant]:
+        return [grant for weak in self._grants.copy().values() if (grant := weak())]
+
+    def tick(self) -> float:
+        grants = [grant for grant in self.grants() if self._still_held(grant)]
+        now = monotonic()
+        due = [grant for grant in grants if grant.renew_at - grant.terms.ttl * _EARLY <= now]
+        if any(grant.renew_at <= now for grant in due):
+            # The shortest lease sets the pace, until a longer one is half gone and needs its own.
+            shortest = min(grant.terms.ttl for grant in grants if grant.terms.renew)
+            urgent = [each.terms.ttl for each in due if each.deadline - now < each.terms.ttl / 2]
+            self._renew(due, timeout=max([shortest, *urgent]) * _PATIENCE)
+        times = (min(grant.renew_at, grant.deadline) for grant in grants if self._still_held(grant))
+        return min(times, default=inf)
+
+    def stop(self) -> None:
+        self._reporter.stop()
+        super().stop()
+
+    def finish(self) -> None:
+        self._session.close()
+
+    def _still_held(self, grant: Grant) -> bool:
+        if grant.lost and not grant.ended and grant.claim_loss_report():
+            self._reporter.report(grant.details_at_end())
+        return not (grant.lost or grant.ended)
+
+    def _renew(self, grants: Sequence[Grant], timeout: float) -> None:
+        sent = monotonic()
+        leases = [
+            (grant.name, grant.owner, max(0.001, min(grant.terms.ttl, grant.final_deadline - sent)))
+            for grant in grants
+        ]
+        (reply,) = run_unattended(self._session, [Renew(leases)], timeout)
+        answers = [reply] * len(grants) if isinstance(reply, LockUnavailable) else reply
+        failure = None
+        for grant, (_, _, lease), stands in zip(grants, leases, answers, strict=True):
+            if isinstance(stands, LockUnavailable):
+                failure = stands
+                grant.renew_at = monotonic() + min(grant.terms.ttl * _RETRY, _LONGEST_RETRY)
+            elif grant.ended or grant.lost:
+                continue
+            elif stands:
+                grant.deadline = deadline_of(sent, lease)
+                grant.renew_at = sent + lease / 3 if lease == grant.terms.ttl else inf
+            else:
+                grant.mark_lost()
+        if failure and not self._failing:
+            logger.warning("Leases could not be renewed, and will be tried again. %s", failure)
+        self._failing = failure is not None

@@ -1,0 +1,77 @@
+"""The store interface. A store keeps holders and queues, and answers operations on them.
+
+``tests/stores/test_conformance.py`` is its specification. Renewal, loss and waiting are not its
+business: ``_leases`` builds them from the operations.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from django.core.checks import CheckMessage
+
+from django_distlock._stores.operations import Operation
+from django_distlock.exceptions import LockUnavailable
+
+# One for each operation: its reply, or a LockUnavailable that says why there is none.
+Replies = list[Any]
+
+
+class NotDurable(LockUnavailable):
+    """The store granted a lease but may forget it, so the caller must give it back."""
+
+
+class Handoff(NamedTuple):
+    """A release has passed the lock to a waiter."""
+
+    owner: str
+    token: int
+    granted_at: int  # Microseconds on the store's clock.
+
+
+class Session(Protocol):
+    """Connections that one thread uses at a time. They open when they are first needed."""
+
+    def run(self, operations: Sequence[Operation], timeout: float | None = None) -> Replies:
+        """Apply the operations, those on one name in their order.
+
+        ``timeout`` shortens each wait for the store. A failed attempt may be repeated once.
+        """
+
+    def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    """Hears of the hand-offs to one process. While it does not, waiters poll."""
+
+    listening: bool
+
+    def start(self) -> object:
+        """Begin to listen in the background, unless that has begun."""
+
+    def stop(self) -> None: ...
+
+
+class Store(Protocol):
+    title: str  # How errors name it, at the start of a sentence.
+    timeout: float  # The longest single wait for an answer.
+    # Whether a waiter may enter on a hand-off alone. If not, it takes up an offer by asking again.
+    hands_over_directly: bool
+
+    def session(self) -> Session: ...
+
+    def listener(
+        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
+    ) -> Listener:
+        """``on_change`` is called when it starts or stops listening."""
+
+    def check_deployment(self) -> list[CheckMessage]:
+        """What ``check --deploy`` should say. It may connect."""
+
+    def close(self) -> None:
+        """End any background work. Later use starts it again."""
+
+
+def unwrap(reply: Any) -> Any:
+    if isinstance(reply, LockUnavailable):
+        raise reply
+    return reply

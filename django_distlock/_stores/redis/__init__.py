@@ -1,0 +1,40 @@
+"""The Redis store: each operation is a Lua script."""
+
+from collections.abc import Callable
+
+from django.core.checks import CheckMessage
+
+from django_distlock._stores.base import Handoff
+from django_distlock._stores.redis import checks
+from django_distlock._stores.redis.layout import Layout
+from django_distlock._stores.redis.listener import Listener
+from django_distlock._stores.redis.session import Session
+from django_distlock._stores.redis.settings import server_for
+from django_distlock._stores.redis.topology import find_topology
+from django_distlock.conf import Config
+
+
+class RedisStore:
+    title = "Redis"
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._server = server_for(config)
+        self._layout = Layout(config.prefix)
+        self._topology = find_topology(self._server, self._layout)
+        self.timeout = self._topology.timeout
+        self.hands_over_directly = self._topology.counts_subscribers and not config.replicas
+
+    def session(self) -> Session:
+        return Session(self._topology, self._layout, self._config.replicas)
+
+    def listener(
+        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
+    ) -> Listener:
+        return Listener(self._topology, self._layout.channel(process_id), on_handoff, on_change)
+
+    def check_deployment(self) -> list[CheckMessage]:
+        return checks.check(self._config, self._server, self._topology)
+
+    def close(self) -> None:
+        self._topology.close()

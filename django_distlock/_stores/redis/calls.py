@@ -1,0 +1,113 @@
+"""Turns an operation into calls of scripts. Each script states its keys and arguments."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django_distlock._stores import operations as op
+from django_distlock._stores.records import Description
+from django_distlock._stores.redis import scripts
+from django_distlock._stores.redis.layout import BUCKETS, Layout, Place
+from django_distlock._stores.redis.scripts import Call, Script, milliseconds
+from django_distlock._support.text import encode
+
+_LOCKS_PER_CALL = 200  # Redis serves nobody else during a script.
+
+
+def calls_for(layout: Layout, operation: op.Operation) -> list[Call]:
+    match operation:
+        case op.Acquire():
+            place, address = layout.recent_place(operation.name), operation.address
+            keys = (*layout.bucket_keys[place.bucket], *place.keys, layout.swept(place))
+            arguments = (
+                place.name,
+                operation.owner.encode(),
+                milliseconds(operation.lease),
+                b"%d" % operation.limit,
+                _text(operation.description),
+                b"%d %b" % (address.direct, layout.channel(address.process_id)) if address else b"",
+            )
+            return [Call(scripts.ACQUIRE, place.bucket, keys, arguments)]
+        case op.Release():
+            return _on_one(layout, scripts.RELEASE, operation.name, encode(operation.owner))
+        case op.CheckIn(name, owners):
+            place = layout.recent_place(name)
+            owned = [*map(encode, owners)]
+            return [_call(layout, scripts.CHECK_IN, [place], owned, layout.swept(place))]
+        case op.Renew(leases):
+            rows = [(name, (encode(owner), milliseconds(lease))) for name, owner, lease in leases]
+            return _on_many(layout, scripts.RENEW, rows)
+        case op.Confirm(leases):
+            rows = [(name, (encode(owner), b"0")) for name, owner in leases]
+            return _on_many(layout, scripts.CONFIRM, rows)
+        case op.Transfer(name, owner, new_owner, lease, description):
+            terms = _terms(new_owner, lease, description)
+            return _on_one(layout, scripts.TRANSFER, name, encode(owner), *terms)
+        case op.RaiseToken(name, owner, above):
+            return _on_one(layout, scripts.RAISE_TOKEN, name, encode(owner), b"%d" % above)
+        case op.Evict(name, tokens):
+            return _on_one(layout, scripts.EVICT, name, *(b"%d" % token for token in tokens))
+        case op.IsHeld(name):
+            return _on_one(layout, scripts.IS_HELD, name)
+        case op.ListNames():
+            return [Call(scripts.LIST_NAMES, n, layout.bucket_keys[n], ()) for n in range(BUCKETS)]
+        case op.ListHolders(names):
+            return _on_many(layout, scripts.LIST_HOLDERS, [(name, ()) for name in names])
+        case op.ListWaiters(name):
+            return _on_one(layout, scripts.LIST_WAITERS, name)
+        case op.Claim(name, owner, lease, description, yield_to_run):
+            claim = [*_terms(owner, lease, description), b"%d" % yield_to_run]
+            return [_call(layout, scripts.CLAIM_TASK, _claim_and_run(layout, name), claim)]
+        case op.Start(name, owner, lease, description, message, sending, queued, claim_lease):
+            places = _claim_and_run(layout, name)
+            start = [*_terms(owner, lease, description), encode(sending), encode(queued)]
+            start.append(milliseconds(claim_lease))
+            marker = layout.marker(places[1], message)
+            return [_call(layout, scripts.START_TASK, places, start, marker)]
+        case op.Mark(name, message, state, life):
+            run = layout.recent_place(name)
+            mark = (state.encode(), milliseconds(life))
+            return [Call(scripts.MARK_TASK, run.bucket, [layout.marker(run, message)], mark)]
+
+
+def _on_one(layout: Layout, script: Script, name: str, *arguments: bytes) -> list[Call]:
+    raw_name, bucket, keys = layout.recent_place(name)
+    return [Call(script, bucket, layout.bucket_keys[bucket] + keys, (raw_name, *arguments))]
+
+
+def _on_many(
+    layout: Layout, script: Script, rows: Sequence[tuple[str, Sequence[bytes]]]
+) -> list[Call]:
+    """Few calls for many names. Each name's arguments follow it."""
+    places = [layout.place(name) for name, _ in rows]
+    by_bucket = defaultdict(list)
+    for position, place in enumerate(places):
+        by_bucket[place.bucket].append(position)
+    calls = []
+    for bucket, positions in by_bucket.items():
+        for start in range(0, len(positions), _LOCKS_PER_CALL):
+            batch = positions[start : start + _LOCKS_PER_CALL]
+            keys = [*layout.bucket_keys[bucket], *(key for n in batch for key in places[n].keys)]
+            arguments = [part for n in batch for part in (places[n].name, *rows[n][1])]
+            calls.append(Call(script, bucket, keys, arguments, batch))
+    return calls
+
+
+def _call(
+    layout: Layout, script: Script, places: list[Place], arguments: list[bytes], *more_keys: bytes
+) -> Call:
+    """A call about places in one bucket. Their names come ahead of the arguments."""
+    bucket = places[0].bucket
+    keys = [*layout.bucket_keys[bucket], *(key for place in places for key in place.keys)]
+    return Call(script, bucket, [*keys, *more_keys], [place.name for place in places] + arguments)
+
+
+def _claim_and_run(layout: Layout, name: str) -> list[Place]:
+    return [layout.recent_place(name + op.CLAIM_SUFFIX), layout.recent_place(name)]
+
+
+def _terms(owner: str, lease: float, description: Description) -> list[bytes]:
+    return [encode(owner), milliseconds(lease), _text(description)]
+
+
+def _text(description: Description) -> bytes:
+    return " ".join(description).encode()

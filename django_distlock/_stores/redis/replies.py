@@ -1,0 +1,91 @@
+"""Turns what scripts replied into the reply to an operation."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django_distlock._stores import operations as op
+from django_distlock._stores.records import (
+    Description,
+    Holder,
+    QueuedCaller,
+    holder_from,
+    waiter_from,
+)
+from django_distlock._stores.redis.scripts import Call
+from django_distlock._support.text import decode
+from django_distlock.exceptions import LockUnavailable
+
+
+def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
+    if isinstance(operation, (op.Renew, op.Confirm)):
+        return _for_each_lease(calls, len(operation.leases))
+    for call in calls:
+        if isinstance(reply := call.reply, LockUnavailable):
+            return reply
+    match operation:
+        case op.Acquire():
+            if isinstance(reply, int):
+                return reply
+            now_us, next_end_ms, record = reply
+            holder = None if operation.address else _holder(operation.name, record, now_us // 1000)
+            return op.Busy(now_us, next_end_ms / 1000, holder)
+        case op.Release() | op.Evict():
+            return bool(reply) or call.repeated  # A repeat may find its first attempt's work.
+        case op.CheckIn():
+            return op.CheckedIn(reply[0] / 1000, [decode(owner) for owner in reply[1:]])
+        case op.Transfer() | op.RaiseToken():
+            return reply or None
+        case op.IsHeld():
+            return bool(reply)
+        case op.ListNames():
+            return [decode(name) for call in calls for name in call.reply]
+        case op.ListHolders(names):
+            return [holder for call in calls for holder in _holders(names, call)]
+        case op.ListWaiters(name):
+            return [_waiter(name, record, now_ms=reply[0]) for record in reply[1:]]
+        case op.Claim(name) if reply:
+            state, owner, record, now_ms = reply
+            name += op.CLAIM_SUFFIX if state == b"queued" else ""
+            return op.Rival(state.decode(), decode(owner), _holder(name, record, now_ms))
+        case op.Start(name):
+            if isinstance(reply, int):
+                return reply
+            reason, *running = reply
+            return op.Unstarted(reason.decode(), _holder(name, *running) if running else None)
+    return None
+
+
+def _for_each_lease(calls: Sequence[Call], count: int) -> list[bool | LockUnavailable]:
+    answers: list[Any] = [None] * count
+    for call in calls:
+        failed = isinstance(call.reply, LockUnavailable)
+        for index, position in enumerate(call.positions):
+            answers[position] = call.reply if failed else bool(call.reply[index])
+    return answers
+
+
+def _holders(names: Sequence[str], call: Call) -> Iterator[Holder]:
+    now_ms, *fields = call.reply
+    for number, waiters, record in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        yield _holder(names[call.positions[number - 1]], record, now_ms, waiters)
+
+
+def _holder(name: str, record: bytes, now_ms: int, waiters: int = 0) -> Holder:
+    fields: list[Any] = record.decode().split(" ", 5)
+    expires, lease, token, since, kind, details = fields
+    return holder_from(
+        name,
+        Description(kind, details),
+        token=int(token),
+        since_ms=int(since),
+        lease_ms=int(lease),
+        expires_ms=int(expires),
+        now_ms=now_ms,
+        waiters=waiters,
+    )
+
+
+def _waiter(name: str, record: bytes, now_ms: int) -> QueuedCaller:
+    fields: list[Any] = record.decode().split(" ", 7)
+    _seen, since, _lease, _limit, _direct, _channel, kind, details = fields
+    return waiter_from(name, Description(kind, details), since_ms=int(since), now_ms=now_ms)

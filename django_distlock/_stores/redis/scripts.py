@@ -1,0 +1,65 @@
+"""The Lua scripts, and calls to them."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+
+def milliseconds(duration: float) -> bytes:
+    return b"%d" % (duration * 1000 + 0.5)
+
+
+def _read(name: str) -> bytes:
+    source = (files(__package__) / "lua" / f"{name}.lua").read_bytes()
+    return re.sub(rb"(?m)^--#include (\w+)", lambda line: _read(line[1].decode()), source)
+
+
+class Script:
+    """``grants`` tells from a reply whether the script started or prolonged a lease."""
+
+    def __init__(self, name: str, grants: Callable[[Any], bool] | None = None) -> None:
+        self.source = _read(name)
+        self.digest = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+        self.grants = grants
+
+
+@dataclass(slots=True)
+class Call:
+    script: Script
+    bucket: int
+    keys: Sequence[bytes]
+    arguments: Sequence[bytes]
+    positions: Sequence[int] = ()  # Which of its operation's names it is about, if several.
+    reply: Any = None  # The script's, or an exception.
+    repeated: bool = False  # True once an attempt may have run without its reply arriving.
+    send_source: bool = False
+
+    def command(self) -> tuple[bytes, ...]:
+        script = self.script
+        start = (b"EVAL", script.source) if self.send_source else (b"EVALSHA", script.digest)
+        return (*start, b"%d" % len(self.keys), *self.keys, *self.arguments)
+
+
+def _is_token(reply: object) -> bool:
+    return isinstance(reply, int) and reply > 0
+
+
+ACQUIRE = Script("acquire", grants=_is_token)
+CHECK_IN = Script("check_in")
+RELEASE = Script("release")
+RENEW = Script("renew", grants=any)
+CONFIRM = Script("renew")
+TRANSFER = Script("transfer", grants=_is_token)
+RAISE_TOKEN = Script("raise_token")
+EVICT = Script("evict")
+IS_HELD = Script("is_held")
+LIST_NAMES = Script("list_names")
+LIST_HOLDERS = Script("list_holders")
+LIST_WAITERS = Script("list_waiters")
+CLAIM_TASK = Script("claim_task")
+START_TASK = Script("start_task", grants=_is_token)
+MARK_TASK = Script("mark_task")
+TRY_PUBLISH = Script("try_publish")

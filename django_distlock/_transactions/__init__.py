@@ -1,0 +1,1 @@
+"""Ties leases to Django's transactions: connection hooks, the commit guard and the fence."""

@@ -1,0 +1,142 @@
+"""Lets a transaction commit only while the leases over it stand, and frees those that it kept."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary, ref
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from django_distlock._leases import confirming
+from django_distlock._leases.actors import Actor, current_actor
+from django_distlock._leases.holds import Hold, Holdings, held, holdings_of
+from django_distlock._leases.io import BLOCKING, finish
+from django_distlock._leases.releasing import release
+from django_distlock.exceptions import LockLost
+
+
+@dataclass
+class Progress:
+    """Whether anything has been committed under a lock, in a request."""
+
+    committed: bool = False
+
+
+progress: ContextVar[Progress | None] = ContextVar("distlock_progress", default=None)
+
+
+class AsyncCover:
+    """An async block, as its child tasks and its sync_to_async calls see it."""
+
+    def __init__(self, actor: ref[Actor], holds: Sequence[Hold]) -> None:
+        self._actor = actor
+        self._holds = {hold.grant.name: ref(hold) for hold in holds}
+        self.holdings = holds[0].holdings if holds else None
+        self._is_open = True
+        _covers.set((*_open_covers(), self))
+
+    def close(self) -> None:
+        self._is_open = False
+        _covers.set(_open_covers())
+
+    def holds(self) -> list[Hold]:
+        return [hold for weak in self._holds.values() if (hold := weak())]
+
+    def check_not_orphaned(self, caller: Actor) -> None:
+        """A cancelled sync_to_async call runs on after its block has freed the lock."""
+        abandoned = caller is self._actor() or (isinstance(caller, asyncio.Task) and caller.done())
+        if abandoned and not self._is_open:
+            for name, weak in self._holds.items():
+                if not (hold := weak()) or hold.grant.ended:
+                    raise LockLost(name)
+
+
+_covers: ContextVar[tuple[AsyncCover, ...]] = ContextVar("distlock_covers", default=())
+
+
+def _open_covers() -> tuple[AsyncCover, ...]:
+    return tuple(cover for cover in _covers.get() if cover._is_open)
+
+
+@dataclass
+class _Kept:
+    holds: dict[Hold, None] = field(default_factory=dict)
+    # Those whose success is undone by a rollback, with the savepoints that it happened in.
+    successes: dict[Hold, list[str]] = field(default_factory=dict)
+
+
+_kept: WeakKeyDictionary[BaseDatabaseWrapper, _Kept] = WeakKeyDictionary()
+
+
+def keep(hold: Hold, connection: BaseDatabaseWrapper, *, succeeded: bool) -> None:
+    """Until the connection's transaction ends."""
+    kept = _kept.get(connection) or _kept.setdefault(connection, _Kept())
+    if hold not in kept.holds:
+        kept.holds[hold] = None
+        hold.users += 1
+    if succeeded:
+        kept.successes.setdefault(hold, list(connection.savepoint_ids))
+
+
+def before_commit(connection: BaseDatabaseWrapper) -> None:
+    """Raises to turn the commit into a rollback."""
+    holds = _holds_over(connection)
+    confirming.confirm([hold.grant for hold in holds])
+    for hold in holds:
+        if hold.grant.lost:
+            raise LockLost(hold.grant.name, rolled_back=not hold.has_commits)
+    for cover in _covers.get():
+        cover.check_not_orphaned(current_actor())
+
+
+def on_stored(connection: BaseDatabaseWrapper) -> None:
+    """A commit or an autocommit write is being sent."""
+    for holdings in _holdings_over(connection):
+        holdings.commits += 1
+        if request := progress.get():
+            request.committed = True
+
+
+def on_undone(connection: BaseDatabaseWrapper, savepoint: str | None = None) -> None:
+    """The transaction, or what followed a savepoint, has been rolled back."""
+    if savepoint is None:
+        for holdings in _holdings_over(connection):
+            holdings.rollbacks += 1
+    if _kept and (kept := _kept.get(connection)):
+        for hold, savepoints in list(kept.successes.items()):
+            if savepoint is None or savepoint in savepoints:
+                hold.grant.successor = hold.grant.terms.fallback
+                del kept.successes[hold]
+
+
+def after_transaction(connection: BaseDatabaseWrapper) -> None:
+    if _kept and (kept := _kept.pop(connection, None)):
+        finish(release(BLOCKING, [hold.grant for hold in kept.holds if hold.drop()]))
+
+
+def _own_holdings() -> list[Holdings]:
+    """Under async_to_sync, a thread's own holds cover what a task sends back to it."""
+    actors = {current_actor(), threading.current_thread()}
+    return [holdings for actor in actors if (holdings := holdings_of(actor))]
+
+
+def _kept_holds(connection: BaseDatabaseWrapper) -> list[Hold]:
+    return list(kept.holds) if _kept and (kept := _kept.get(connection)) else []
+
+
+def _holdings_over(connection: BaseDatabaseWrapper) -> set[Holdings]:
+    if not held:
+        return set()
+    found = {*_own_holdings(), *(hold.holdings for hold in _kept_holds(connection))}
+    return found | {cover.holdings for cover in _open_covers() if cover.holdings}
+
+
+def _holds_over(connection: BaseDatabaseWrapper) -> list[Hold]:
+    if not held:
+        return []
+    holds = [hold for holdings in _own_holdings() for hold in holdings.holds()]
+    holds += _kept_holds(connection)
+    holds += [hold for cover in _open_covers() for hold in cover.holds()]
+    return [h for h in dict.fromkeys(holds) if not (h.grant.ended or h.grant.inherited)]

@@ -1,1 +1,0 @@
-"""The database side of a lock: transaction hooks and fencing. Private."""
