@@ -2,7 +2,7 @@
 
 import json
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -38,6 +38,7 @@ class Caller:
     site: str
     task_name: str
     task_id: str
+    call: str = field(repr=False)  # A task's arguments, for the admin and never for a log.
     cooldown: bool
 
     def describe(self) -> str:
@@ -102,6 +103,6 @@ def _encode(details: dict[str, Any]) -> str:
 @lru_cache(maxsize=256)
 def _fields_of(description: Description) -> dict[str, Any]:
     details = json.loads(description.details)
-    texts = ("label", "note", "host", "thread", "site", "task_name", "task_id")
+    texts = ("label", "note", "host", "thread", "site", "task_name", "task_id", "call")
     fields = {"kind": description.kind, "pid": details["pid"], "cooldown": "cooldown" in details}
     return fields | {key: details.get(key, "") for key in texts}

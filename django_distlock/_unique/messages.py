@@ -21,6 +21,11 @@ from django_distlock._stores.records import Description
 
 _SENDING = "sending:"
 _QUEUED = "queued:"
+_LONGEST_CALL = 200
+
+
+def shortened(call: str) -> str:
+    return call if len(call) <= _LONGEST_CALL else call[: _LONGEST_CALL - 1] + "…"
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 from kombu.utils import json as wire_json
 
 from django_distlock._core.scopes import current_tenant
+from django_distlock._unique.messages import shortened
 
 KEY_HEADER = "distlock_key"
 DEFERRALS_HEADER = "distlock_deferrals"
@@ -39,6 +40,12 @@ def lock_name(task_name: str, digest: str) -> str:
 def message_identity(task_id: str, retries: int | None, nesting: int | None) -> str:
     """A retry and a replacement keep the id, but are new messages. A deferral is not."""
     return f"{task_id}:{retries or 0}:{nesting or 0}"
+
+
+def call_of(headers: Any) -> str:
+    """The arguments as Celery shows them, so that what a project masks stays masked."""
+    parts = (headers.get("argsrepr"), headers.get("kwargsrepr"))
+    return shortened(" ".join(str(part) for part in parts if part not in (None, "()", "[]", "{}")))
 
 
 def header(request: Any, name: str) -> Any:

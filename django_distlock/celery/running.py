@@ -27,9 +27,9 @@ _DEFAULT_VISIBILITY_TIMEOUT = 3600
 
 
 def run_request(
-    task: Any, name: str, options: Options, task_id: str = "", source: Source | None = None
+    task: Any, name: str, options: Options, source: Source | None = None, **details: str
 ) -> Request:
-    return Request([name], options, task.name, (), source, task_name=task.name, task_id=task_id)
+    return Request([name], options, task.name, (), source, task_name=task.name, **details)
 
 
 class Delivery:
@@ -49,8 +49,9 @@ class Delivery:
     def enter(self, publish: Callable[..., Any]) -> Block:
         """Return the entered block, or dispose of the message and raise ``Ignore``."""
         while True:
-            name, task_id = self._message.name, self._context.id
-            request = run_request(self._task, name, self._options, task_id, self._start)
+            name = self._message.name
+            details = {"task_id": self._context.id, "call": keys.call_of(self._context)}
+            request = run_request(self._task, name, self._options, self._start, **details)
             block = Block(BLOCKING, request)
             try:
                 finish(block.enter())

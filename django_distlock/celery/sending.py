@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
 from celery import states
 from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
+from celery.signals import after_task_publish
 from celery.utils.time import maybe_make_aware
 
 from django_distlock._leases.actors import current_actor
@@ -16,11 +18,14 @@ from django_distlock._leases.holds import find_hold
 from django_distlock._stores.records import Description
 from django_distlock._support.durations import LONGEST, SHORTEST_LEASE
 from django_distlock._unique.messages import Message, Twin
+from django_distlock.celery.keys import call_of
 from django_distlock.exceptions import LockError, LockUnavailable
 from django_distlock.signals import logger
 
 # A claim is this short until its message is published, in case the sender dies in between.
 SENDING_LIFE = 5.0
+
+_published: ContextVar[dict[str, Any]] = ContextVar("distlock_published_headers")
 
 
 class DuplicateTask(LockError):
@@ -56,15 +61,26 @@ def find_twin(task: Any, message: Message, holder: Description) -> Twin | None:
 def publish_claimed(
     message: Message, holder: Description, life: float, publish: Callable[[], Any]
 ) -> Any:
+    headers: dict[str, Any] = {}
+    previous = _published.set(headers)
     try:
         result = publish()
     except BaseException:
         with tolerating_outage(message):
             message.drop_claim()
         raise
+    finally:
+        _published.reset(previous)
     with tolerating_outage(message):
-        message.confirm_claim(holder, life)
+        message.confirm_claim(holder.plus(call=call_of(headers)), life)
     return result
+
+
+@after_task_publish.connect
+def _note_headers(headers: dict[str, Any], **kwargs: object) -> None:
+    """As they were sent, since a base class or a signal's receiver may mask the arguments."""
+    if (published := _published.get(None)) is not None:
+        published.update(headers)
 
 
 def claim_life(task: Any, options: dict[str, Any], queue_ttl: float) -> float:

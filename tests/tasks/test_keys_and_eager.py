@@ -70,6 +70,19 @@ def test_the_header(define, monkeypatch):
     assert sent["headers"] == {"distlock_key": held_locks()[0].name.split(":")[2]}
 
 
+def test_a_claim_shows_the_call_shortened_and_as_it_was_masked(define):
+    class Masking(Task):
+        def apply_async(self, *args, **options):
+            return super().apply_async(*args, argsrepr="(***)", **options)
+
+    class MaskedAndUnique(UniqueTaskMixin, Masking):
+        pass
+
+    define(base=MaskedAndUnique).delay("secret", y="z" * 500)
+    (claim,) = held_locks()
+    assert (claim.call[:16], len(claim.call), claim.call[-1]) == ("(***) {'y': 'zzz", 200, "…")
+
+
 def test_unique_key_can_be_overridden_on_any_base(define):
     class Caseless(UniqueTaskMixin, Task):
         def unique_key(self, args, kwargs):

@@ -252,7 +252,8 @@ def test_claims_and_runs_are_listed_without_arguments_and_can_be_released(runs):
     claim, run = held_locks()
     assert (claim.kind, claim.task_name, claim.task_id) == ("task", "plain", queued.id)
     assert (run.kind, run.task_name, run.task_id) == ("task", "with_lease", running.id)
-    assert "secret" not in repr(held_locks())
+    assert "secret" not in repr(held_locks()) + claim.describe() + run.describe()
+    assert (claim.call, run.call) == ("['secret']", "('secret',)")
     assert force_release(claim.name, claim.token)
     runs.open("secret")
     assert get(running) == run.token
