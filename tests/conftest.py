@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.databases import create_tables, empty_tables, use_database
 from tests.support.processes import Child
+from tests.support.released import install_released
 from tests.support.servers import DATABASE_SERVERS, NotInstalled, RedisServer
 
 pytest_plugins = ["django_distlock.testing.plugin"]
@@ -104,6 +105,15 @@ def spawn():
     yield start_child
     for child in children:
         child.kill()
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The released `Version`, to run beside this one as during a deploy."""
+    try:
+        return install_released(tmp_path_factory.mktemp("released"))
+    except NotInstalled as reason:
+        pytest.skip(str(reason))
 
 
 @pytest.fixture(scope="session")
