@@ -6,7 +6,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext_lazy
 
-from django_distlock import LockError, distlock
+from django_distlock import LockError, distlock, held_locks
 
 
 @pytest.mark.parametrize(
@@ -98,3 +98,20 @@ def test_bad_settings(settings, setting, message):
     settings.DISTLOCK = setting
     with pytest.raises(ImproperlyConfigured, match=message):
         distlock("report").acquire()
+
+
+@pytest.mark.parametrize("flag", ["shared", "atomic", "refresh", "renew", "until_commit", "scoped"])
+def test_a_flag_is_not_text(flag):
+    with pytest.raises(TypeError, match=f"{flag} must be True or False"):
+        distlock("report", **{flag: "no"})
+
+
+def test_a_search_is_text():
+    with pytest.raises(TypeError, match="search must be text"):
+        held_locks(None)
+
+
+@pytest.mark.parametrize(("note", "error"), [(7, TypeError), ("x" * 501, ValueError)])
+def test_a_note_is_short_text(note, error):
+    with pytest.raises(error, match="note"):
+        distlock("report", note=note)

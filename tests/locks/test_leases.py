@@ -196,3 +196,27 @@ def test_many_locks_share_one_thread_and_batch_their_renewals(spawn, start, sett
     renewals = stats["cmdstat_pexpireat"]["calls"] - 3000
     renewal_calls = stats["cmdstat_evalsha"]["calls"] - 3000
     assert renewal_calls < renewals * 0.8
+
+
+def test_a_short_lease_does_not_cost_a_long_one_its_patience(proxy):
+    long = distlock("long", ttl=3).acquire()
+    short = distlock("short", ttl=0.6).acquire()
+    proxy.delay = 0.15  # Too slow for the short one.
+    time.sleep(4)
+    assert short.lost
+    long.release()
+
+
+def test_a_full_semaphore_refuses_without_reading_its_holders(redis):
+    leases = [distlock("api", limit=300).acquire() for _ in range(300)]
+    assert not is_free("api", limit=300)
+    redis.client.config_resetstat()
+    for _ in range(20):
+        assert not is_free("api", limit=300)
+        assert distlock("api").locked()
+    reads = redis.client.info("commandstats").get("cmdstat_hgetall", {"calls": 0})
+    assert reads["calls"] < 10  # One a second, for leases that have ended.
+    leases.pop().release()
+    assert is_free("api", limit=300)
+    for lease in leases:
+        lease.release()

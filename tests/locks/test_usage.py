@@ -207,3 +207,15 @@ def test_max_hold_ends_a_renewed_lease_no_sooner_than_it_says():
 def test_errors_pickle(error):
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_a_note_is_shown_with_its_holder():
+    @distlock("export", note="for team {team}")
+    def export(team):
+        with pytest.raises(LockBusy, match="for team 7"):
+            distlock("export", wait=0).acquire()
+        return [held.note for held in held_locks()]
+
+    assert export(7) == ["for team 7"]
+    with distlock("export", note="{as it is}\n"):
+        assert [held.note for held in held_locks()] == ["{as it is}\n"]

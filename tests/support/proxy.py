@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 
@@ -14,6 +15,7 @@ class Proxy:
         self._sockets = []
         self._rules = []
         self.silent = False
+        self.delay = 0  # Seconds before each reply.
         self.drop_messages = False
         self.faults = 0
 
@@ -74,6 +76,7 @@ class Proxy:
     def _reply(self, data, fault):
         if "lose reply" in fault:
             raise OSError
+        time.sleep(self.delay)
         if self.drop_messages and b"\r\nmessage\r\n" in data:
             self.faults += 1
             return False

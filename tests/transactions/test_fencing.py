@@ -207,6 +207,18 @@ def test_an_open_repeatable_read_transaction_is_refused(account):
     assert balance() == 1
 
 
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_so_is_one_that_has_that_level_for_itself_alone(account):
+    with transaction.atomic(), connection.cursor() as cursor:
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        balance()
+        with pytest.raises(LockError, match="REPEATABLE READ"), distlock("account", atomic=True):
+            pass
+    with transaction.atomic(), distlock("account", atomic=True, wait=0):
+        store(1)
+    assert balance() == 1
+
+
 @ON_ONE
 def test_a_serialization_failure_on_the_fence_is_a_loss(account):
     def overtake():

@@ -1,5 +1,6 @@
 """A plain lock is kept until the transaction ends, and guards its commit."""
 
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -387,3 +388,39 @@ def keep_in_a_thread_that_connected_unseen():
 @ON_ONE
 def test_a_connection_older_than_the_package_keeps_its_locks(database, spawn):
     assert spawn(keep_in_a_thread_that_connected_unseen).result() == (True, True)
+
+
+@ON_ONE
+def test_a_copy_in_autocommit_is_not_called_rolled_back(database):
+    def load():
+        with distlock("import"):
+            with (
+                connection.cursor() as cursor,
+                cursor.copy("COPY project_account (balance) FROM STDIN") as copy,
+            ):
+                copy.write_row([5])
+            with transaction.atomic():
+                store(6)
+                force_release("import")
+
+    assert not loss_from(load).rolled_back
+    assert balance() == 5
+
+
+@ON_ONE
+def test_an_autocommit_write_takes_the_same_steps_under_any_number_of_names(account):
+    def steps_under(count):
+        lines = []
+
+        def trace(frame, event, argument):
+            if "django_distlock" in frame.f_code.co_filename:
+                lines.append(frame.f_lineno)
+            return trace
+
+        with distlock(f"row:{number}" for number in range(count)):
+            sys.settrace(trace)
+            store(1)
+            sys.settrace(None)
+        return len(lines)
+
+    assert steps_under(1) == steps_under(200) > 0
