@@ -1,15 +1,26 @@
-from typing import Any
+"""The admin's forms. Each takes one step, for an item that is given or that the user names."""
+
+from typing import Any, ClassVar
 from uuid import uuid4
 
 from django import forms
 from django.contrib.admin.widgets import AdminDateWidget
+from django.db import router
 
 from . import ledger
-from ._input import MAX_TEXT_LENGTH
+from ._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED
+from .exceptions import InventoryError, ReferenceConflict
 from .models import Inventory
 
+_IDENTITY = ("sku", "store", "date")
+_SIMILAR_ITEMS = 5
 
-class RestockForm(forms.Form):
+
+class StepForm(forms.Form):
+    route: ClassVar[str]
+    verb: ClassVar[str]
+    introduction: ClassVar[str]
+
     sku = forms.CharField(label="SKU", max_length=MAX_TEXT_LENGTH)
     store = forms.CharField(max_length=MAX_TEXT_LENGTH, required=False)
     date = forms.DateField(
@@ -17,29 +28,163 @@ class RestockForm(forms.Form):
         widget=AdminDateWidget,
         help_text="Only for stock that is sold by the day, such as rooms or seats.",
     )
-    quantity = forms.IntegerField(help_text="Units to add. A negative number writes stock off.")
+    reason = forms.CharField(
+        max_length=MAX_NOTE_LENGTH, help_text="Kept in the log with your name."
+    )
+    # The step's reference, so that a double click counts once.
+    submission = forms.UUIDField(initial=uuid4, widget=forms.HiddenInput({"autocomplete": "off"}))
+
+    field_order = [*_IDENTITY, "target", "quantity", "reference", "reason"]
+
+    def __init__(self, data: Any, item: Inventory | None) -> None:
+        super().__init__(data)
+        self.new_item: Inventory | None = None
+        """An item that the step would create, and that the user has yet to confirm."""
+        self._identity = {}
+        if item:
+            self._identity = {name: getattr(item, name) for name in _IDENTITY}
+            for name in _IDENTITY:
+                del self.fields[name]
+
+    def save(self, user: Any) -> Inventory | None:
+        """Take the step and return its item. If not, the form has an error or a `new_item`."""
+        if not self.is_valid():
+            return None
+        values = self.cleaned_data | self._identity
+        item = Inventory(**{name: values[name] for name in _IDENTITY})
+        receiver = self._receiver(item)
+        if receiver and self.data.get("create") != str(receiver) and not _exists(receiver):
+            self.new_item = receiver
+            return None
+        reference = values.get("reference") or f"admin:{values['submission']}"
+        try:
+            return self._take(item, reference=reference, reason=values["reason"], user=user)
+        except ReferenceConflict as conflict:
+            self.add_error(None, str(conflict) if values.get("reference") else self._start_again())
+        except InventoryError as refusal:
+            self.add_error(None, str(refusal))
+        return None
+
+    def similar_items(self) -> list[Inventory]:
+        """What the user may have meant by `new_item`."""
+        items = Inventory.objects.filter(sku__iexact=self.new_item and self.new_item.sku)
+        return list(items.order_by("sku", "store", "date_key")[:_SIMILAR_ITEMS])
+
+    def summary(self, item: Inventory | None = None) -> str:
+        """What was done. The item's own history has no need to name it."""
+        raise NotImplementedError
+
+    def _take(self, item: Inventory, **note: Any) -> Inventory:
+        raise NotImplementedError
+
+    def _receiver(self, item: Inventory) -> Inventory | None:
+        """The item that the step creates if it is missing."""
+        return item
+
+    def _start_again(self) -> str:
+        self.data = {**dict(self.data.items()), "submission": uuid4()}
+        return (
+            "This form was already sent with other values, and those were recorded. "
+            "Send it again to record these as well."
+        )
+
+
+class RestockForm(StepForm):
+    route, verb = "restock", "Restock"
+    introduction = "Add units that have arrived. To remove units, write them off."
+
+    # The page steers people to the write-off form, but a negative number is still accepted.
+    quantity = forms.IntegerField(widget=forms.NumberInput({"min": 1}), help_text="Units to add.")
     reference = forms.CharField(
         max_length=MAX_TEXT_LENGTH,
         required=False,
         help_text="Such as a delivery note's number. Each counts once for this item.",
     )
-    # Stands in for a blank reference, so that a double click counts once.
-    submission = forms.UUIDField(initial=uuid4, widget=forms.HiddenInput)
+    reason = forms.CharField(
+        max_length=MAX_NOTE_LENGTH, required=False, help_text="Kept in the log with your name."
+    )
 
-    def __init__(self, data: Any, item: Inventory | None) -> None:
-        super().__init__(data)
-        self._identity = {}
-        if item:
-            self._identity = {name: getattr(item, name) for name in ("sku", "store", "date")}
-            for name in self._identity:
-                del self.fields[name]
+    def summary(self, item: Inventory | None = None) -> str:
+        units = self.cleaned_data["quantity"]
+        if units < 0:
+            return f"Wrote off {_units(-units, item)}."
+        return f"Restocked {item} by {units:+}." if item else f"Restocked by {units:+}."
 
-    def save(self) -> Inventory:
-        values = self.cleaned_data | self._identity
-        return ledger.restock(
-            values["sku"],
-            values["quantity"],
-            store=values["store"],
-            date=values["date"],
-            reference=values["reference"] or f"admin:{values['submission']}",
-        )
+    def _take(self, item: Inventory, **note: Any) -> Inventory:
+        units = self.cleaned_data["quantity"]
+        return ledger.restock(item.sku, units, store=item.store, date=item.date, **note)
+
+    def _receiver(self, item: Inventory) -> Inventory | None:
+        return item if self.cleaned_data["quantity"] > 0 else None
+
+
+class WriteOffForm(StepForm):
+    route, verb = "write_off", "Write off"
+    introduction = "Remove units that are damaged or lost."
+
+    quantity = forms.IntegerField(min_value=1, help_text="Units to remove.")
+
+    def summary(self, item: Inventory | None = None) -> str:
+        return f"Wrote off {_units(self.cleaned_data['quantity'], item)}."
+
+    def _take(self, item: Inventory, **note: Any) -> Inventory:
+        units = self.cleaned_data["quantity"]
+        return ledger.restock(item.sku, -units, store=item.store, date=item.date, **note)
+
+    def _receiver(self, item: Inventory) -> None:
+        return None
+
+
+class TransferForm(StepForm):
+    route, verb = "transfer", "Transfer"
+    introduction = "Move units to another store."
+
+    store = forms.CharField(label="From store", max_length=MAX_TEXT_LENGTH, required=False)
+    target = forms.CharField(
+        label="To store",
+        max_length=MAX_TEXT_LENGTH,
+        required=False,
+        help_text="Leave it empty for stock that has no store.",
+    )
+    quantity = forms.IntegerField(min_value=1, help_text="Units to move.")
+
+    def summary(self, item: Inventory | None = None) -> str:
+        target = self.cleaned_data["target"] or "the stock without a store"
+        return f"Transferred {_units(self.cleaned_data['quantity'], item)} to {target}."
+
+    def _take(self, item: Inventory, **note: Any) -> Inventory:
+        units, target = self.cleaned_data["quantity"], self.cleaned_data["target"]
+        route = {"source": item.store, "target": target, "date": item.date}
+        return ledger.transfer(item.sku, units, **route, **note).source
+
+    def _receiver(self, item: Inventory) -> Inventory | None:
+        receiver = Inventory(sku=item.sku, store=self.cleaned_data["target"], date=item.date)
+        return receiver if _exists(item) else None  # The ledger reports a missing source.
+
+
+class CountForm(StepForm):
+    route, verb = "count", "Count"
+    introduction = "Set the stock to what is on the shelf."
+
+    quantity = forms.IntegerField(
+        label="On the shelf", min_value=0, help_text="Include the units that orders have frozen."
+    )
+
+    def summary(self, item: Inventory | None = None) -> str:
+        return f"Counted {_units(self.cleaned_data['quantity'], item)}."
+
+    def _take(self, item: Inventory, **note: Any) -> Inventory:
+        counts = {item.sku: self.cleaned_data["quantity"]}
+        return ledger.count(counts, store=item.store, date=item.date, **note)[item.sku]
+
+
+FORMS = (RestockForm, WriteOffForm, TransferForm, CountForm)
+
+
+def _units(number: int, item: Inventory | None) -> str:
+    return f"{number} of {item}" if item else str(number)
+
+
+def _exists(item: Inventory) -> bool:
+    stock = Inventory.objects.using(router.db_for_write(Inventory))
+    return stock.filter(sku=item.sku, store=item.store, date_key=item.date or UNDATED).exists()

@@ -1,19 +1,21 @@
-"""Admin pages. They only read, but for a restock form that goes through the ledger."""
+"""Admin pages. They only read, but for forms that go through the ledger."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import AdminForm
 from django.contrib.admin.utils import unquote
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
-from ._forms import RestockForm
+from . import _removal
+from ._forms import FORMS, StepForm
 from .exceptions import InventoryError
 from .models import COUNTERS, Inventory, InventoryOperation, Reservation
 
@@ -24,8 +26,13 @@ if TYPE_CHECKING:
 else:
     _ModelAdmin = admin.ModelAdmin
 
+Kind = InventoryOperation.Kind
+
 
 class _ReadOnlyAdmin(_ModelAdmin):
+    class Media:
+        css = {"all": ["distlock_inventory/admin.css"]}
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 
@@ -35,9 +42,19 @@ class _ReadOnlyAdmin(_ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
-    def _url(self, model: type[Model], view: str) -> str:
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        hidden = () if self._may_view(request, InventoryOperation) else ("log",)
+        return [name for name in super().get_fields(request, obj) if name not in hidden]
+
+    def _may_view(self, request: HttpRequest, model: type[Model]) -> bool:
+        site = self.admin_site
+        return site.is_registered(model) and site.get_model_admin(model).has_view_permission(
+            request
+        )
+
+    def _url(self, model: type[Model], view: str, *args: object) -> str:
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}"
-        return reverse(name, current_app=self.admin_site.name)
+        return reverse(name, args=args, current_app=self.admin_site.name)
 
     @admin.display(description="Log")
     def log(self, record: Inventory | Reservation) -> str:
@@ -72,9 +89,6 @@ class InventoryAdmin(_ReadOnlyAdmin):
     ordering = ["sku", "store", "date_key"]
     fields = readonly_fields = ("sku", "store", "date", "bar", *COUNTERS, "log")
 
-    class Media:
-        css = {"all": ["distlock_inventory/admin.css"]}
-
     @admin.display(description="Stock")
     def bar(self, item: Inventory) -> str:
         # SVG, since a content security policy may forbid style attributes.
@@ -92,62 +106,100 @@ class InventoryAdmin(_ReadOnlyAdmin):
         )
 
     def has_restock_permission(self, request: HttpRequest) -> bool:
-        """By default, Django's permission to change stock items."""
+        """Whether the user may restock, write off, transfer and count.
+
+        By default, that takes Django's permission to change stock items.
+        """
         return _ModelAdmin.has_change_permission(self, request)
 
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Only for one item at a time, and only while nothing refers to it."""
+        is_allowed = obj is not None and _ModelAdmin.has_delete_permission(self, request, obj)
+        return is_allowed and _removal.is_unused(obj)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        (item,) = objs
+        entries = InventoryOperation._meta.verbose_name_plural
+        counts = {self.opts.verbose_name_plural: 1, entries: item.operations.count()}
+        return [f"{item}, with {item.available} available"], counts, set(), []
+
+    def delete_model(self, request: HttpRequest, obj: Inventory) -> None:
+        _removal.remove(obj)
+
+    def delete_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        try:
+            if self.get_object(request, unquote(object_id)):
+                return super().delete_view(request, object_id, extra_context)
+            self.message_user(request, "That stock item is gone.", messages.WARNING)
+        except InventoryError as refusal:
+            self.message_user(request, str(refusal), messages.ERROR)
+        return HttpResponseRedirect(self._url(self.model, "changelist"))
+
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        context = {"title": "Stock", "can_restock": self.has_restock_permission(request)}
+        context = {"title": "Stock", "steps": self._steps(request)}
         return super().changelist_view(request, context | (extra_context or {}))
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kw: Any) -> Any:
-        context["can_restock"] = self.has_restock_permission(request)
+        context["steps"] = self._steps(request, context["original"].pk)
         return super().render_change_form(request, context, *args, **kw)
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(self._restock_view)
-        name = f"{self.opts.app_label}_{self.opts.model_name}_restock"
-        return [
-            path("restock/", view, name=name),
-            path("<path:object_id>/restock/", view, name=name),
-            *super().get_urls(),
-        ]
+        urls = []
+        for form in FORMS:
+            view = self.admin_site.admin_view(partial(self._step_view, form_class=form))
+            name = f"{self.opts.app_label}_{self.opts.model_name}_{form.route}"
+            urls += [
+                path(f"{start}{form.route}/", view, name=name)
+                for start in ("", "<path:object_id>/")
+            ]
+        return [*urls, *super().get_urls()]
 
-    def _restock_view(self, request: HttpRequest, object_id: str | None = None) -> HttpResponse:
+    def _steps(self, request: HttpRequest, *key: int) -> list[tuple[str, str]]:
+        forms = FORMS if self.has_restock_permission(request) else ()
+        return [(form.verb, self._url(self.model, form.route, *key)) for form in forms]
+
+    def _step_view(
+        self, request: HttpRequest, form_class: type[StepForm], object_id: str | None = None
+    ) -> HttpResponse:
         if not self.has_restock_permission(request):
             raise PermissionDenied
         item = self.get_object(request, unquote(object_id)) if object_id else None
         if object_id and item is None:
             raise Http404("There is no such stock item.")
-        form = RestockForm(request.POST if request.method == "POST" else None, item)
-        if form.is_valid():
-            try:
-                self._report(request, form.save(), form.cleaned_data["quantity"])
-            except InventoryError as refusal:
-                form.add_error(None, str(refusal))
-            else:
-                return HttpResponseRedirect(self._url(self.model, "changelist"))
+        form = form_class(request.POST if request.method == "POST" else None, item)
+        if result := form.save(request.user):
+            self._report(request, form, result)
+            return HttpResponseRedirect(self._url(self.model, "changelist"))
         fieldsets: Any = [(None, {"fields": list(form.fields)})]
         context = {
             **self.admin_site.each_context(request),
-            "title": f"Restock {item}" if item else "Restock",
-            "original": "Restock",
+            "title": f"{form.verb} {item}" if item else form.verb,
+            "original": form.verb,
             "item": item,
             "opts": self.opts,
             "has_view_permission": self.has_view_permission(request),
+            "form": form,
             "adminform": AdminForm(form, fieldsets, {}),  # type: ignore[arg-type]
             "errors": form.errors,
             "media": self.media + form.media,
         }
         request.current_app = self.admin_site.name
-        return TemplateResponse(request, "admin/distlock_inventory/inventory/restock.html", context)
+        return TemplateResponse(request, "admin/distlock_inventory/inventory/step.html", context)
 
-    def _report(self, request: HttpRequest, item: Inventory, quantity: int) -> None:
+    def _report(self, request: HttpRequest, form: StepForm, item: Inventory) -> None:
+        summary, level = form.summary(item), messages.SUCCESS
         if item.changed:
-            self.log_change(request, item, f"Restocked by {quantity:+}.")
-            text = f"Restocked {item} by {quantity:+}. Now available: {item.available}."
-            self.message_user(request, text, messages.SUCCESS)
-        else:
-            self.message_user(request, f"This restock of {item} was already in.", messages.WARNING)
+            self.log_change(
+                request, item, f"{form.summary()} {form.cleaned_data['reason']}".strip()
+            )
+        elif reference := form.cleaned_data.get("reference"):
+            summary = f"“{reference}” was already in the log of {item}, and counts only once."
+            level = messages.WARNING
+        else:  # After a double click, this is the only answer that the user sees.
+            summary += " It was already in the log, and counts only once."
+        self.message_user(request, f"{summary} Now available: {item.available}.", level)
 
 
 @admin.register(Reservation)
@@ -155,7 +207,10 @@ class ReservationAdmin(_ReadOnlyAdmin):
     list_display = ["reference", "state", "overdue", "created_at", "expires_at"]
     list_filter = ["state", "created_at"]
     search_fields = ["reference"]
-    fields = readonly_fields = ("reference", "state", "created_at", "expires_at", "ordered", "log")
+    fields = readonly_fields = (
+        *("reference", "state", "created_at", "expires_at"),
+        *("ordered", "still_frozen", "left_to_refund", "log"),
+    )
 
     @admin.display(description="Hold")
     def overdue(self, order: Reservation) -> str:
@@ -163,15 +218,91 @@ class ReservationAdmin(_ReadOnlyAdmin):
 
     @admin.display(description="Lines")
     def ordered(self, order: Reservation) -> str:
-        lines = format_html_join("", "<div>{1} &times; {0}</div>", order.lines().items())
-        return lines or self.get_empty_value_display()
+        return self._listed(order.lines())
+
+    @admin.display(description="Still frozen")
+    def still_frozen(self, order: Reservation) -> str:
+        return self._listed(order.held())
+
+    @admin.display(description="Refundable")
+    def left_to_refund(self, order: Reservation) -> str:
+        return self._listed(order.refundable())
+
+    def _listed(self, lines: dict[Inventory, int]) -> str:
+        listed = format_html_join("", "<div>{1} &times; {0}</div>", lines.items())
+        return listed or self.get_empty_value_display()
+
+
+class _StepFilter(admin.SimpleListFilter):
+    """By kind, with write-offs apart: the log has them as negative restocks."""
+
+    title = "step"
+    parameter_name = "step"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[str, Any]]:
+        return [Kind.choices[0], ("write-off", "Write-off"), *Kind.choices[1:]]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (step := self.value()):
+            return queryset
+        conditions: dict[str, Q] = {
+            Kind.RESTOCK: Q(kind=Kind.RESTOCK, quantity__gt=0),
+            "write-off": Q(kind=Kind.RESTOCK, quantity__lt=0),
+        }
+        return queryset.filter(conditions.get(step, Q(kind=step)))
 
 
 @admin.register(InventoryOperation)
 class InventoryOperationAdmin(_ReadOnlyAdmin):
-    fields = ("created_at", "kind", "inventory", "quantity", "reservation", "reference")
-    list_display = fields
-    list_filter = ["kind", "created_at"]
-    list_select_related = ["inventory", "reservation"]
-    search_fields = ["inventory__sku", "reservation__reference", "reference"]
+    fields = (
+        *("created_at", "step", "inventory", "quantity", "counted"),
+        *("reservation", "reference", "reason", "user"),
+    )
+    list_display = ["created_at", "step", "inventory", "units", "order", "details"]
+    list_filter = [_StepFilter, "created_at"]
+    list_select_related = ()  # With a join, MariaDB sorts the whole log to find one page.
+    search_fields = ["inventory__sku", "reservation__reference", "reference", "reason", "user"]
     show_full_result_count = False
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).prefetch_related("inventory", "reservation")
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        """Django links a foreign key even for a user who may not follow it."""
+        plain = {"inventory": (Inventory, "item"), "reservation": (Reservation, "order")}
+        names = {key: name for key, (to, name) in plain.items() if not self._may_view(request, to)}
+        return [names.get(name, name) for name in super().get_fields(request, obj)]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        return super().changelist_view(request, {"title": "Log"} | (extra_context or {}))
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        return [*super().get_readonly_fields(request, obj), "step", "item", "order"]
+
+    @admin.display(description="Step", ordering="kind")
+    def step(self, entry: InventoryOperation) -> str:
+        is_write_off = entry.kind == Kind.RESTOCK and entry.quantity < 0
+        return "Write-off" if is_write_off else entry.get_kind_display()
+
+    @admin.display(description="Units", ordering="quantity")
+    def units(self, entry: InventoryOperation) -> int:
+        return entry.quantity
+
+    @admin.display(description="Item")
+    def item(self, entry: InventoryOperation) -> str:
+        return str(entry.inventory)
+
+    @admin.display(description="Order", ordering="reservation")
+    def order(self, entry: InventoryOperation) -> str:
+        return str(entry.reservation or "")
+
+    @admin.display(description="Details")
+    def details(self, entry: InventoryOperation) -> str:
+        is_generated = entry.reference.startswith(("admin:", "auto:"))
+        parts = [
+            "" if is_generated else entry.reference,
+            "" if entry.counted is None else f"{entry.counted} on the shelf",
+            entry.reason,
+            entry.user and f"by {entry.user}",
+        ]
+        return " · ".join(filter(None, parts))

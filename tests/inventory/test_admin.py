@@ -3,13 +3,15 @@ import re
 import uuid
 
 import pytest
+from django.apps import apps
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 from django.contrib.contenttypes.models import ContentType
-from django.db import connection
+from django.db import connection, models
 from django.test.utils import CaptureQueriesContext
 
 from django_distlock.inventory import ledger
+from django_distlock.inventory.admin import InventoryAdmin
 from django_distlock.inventory.models import Inventory
 from tests.inventory.helpers import counters, everything, only_on
 
@@ -30,6 +32,12 @@ def form(**values):
     return {"submission": uuid.uuid4(), **values}
 
 
+def clerk_with(*permissions):
+    clerk = User.objects.create_user(uuid.uuid4().hex, is_staff=True)
+    clerk.user_permissions.set(Permission.objects.filter(codename__in=permissions))
+    return clerk
+
+
 def listed(client, url, **query):
     return list(client.get(url, query).context["cl"].result_list)
 
@@ -44,6 +52,42 @@ def test_search_and_filters(boss, mug, cap):
     assert listed(boss, STOCK, store="Leeds") == listed(boss, STOCK, date__isnull=False) == [room]
     assert listed(boss, ORDERS, q="order", state__exact="frozen") == [order]
     assert listed(boss, LOG, q="order-7") == list(order.operations.all())
+    ledger.restock("MUG", -1, reason="Damaged", user="ann")
+    for query in ({"step": "write-off"}, {"q": "damaged"}, {"q": "ANN"}):
+        assert listed(boss, LOG, **query) == [mug.operations.latest("pk")]
+    assert len(listed(boss, LOG, step="restock")) == 3
+    assert listed(boss, LOG, kind__exact="freeze") == list(order.operations.all())
+
+
+@only_on("mariadb")
+def test_a_page_of_the_log_needs_no_sort(boss):
+    ledger.count(dict.fromkeys(range(2), 200), reference="opening")
+    lines = dict.fromkeys(Inventory.objects.all(), 1)
+    for number in range(200):
+        ledger.freeze(number, lines)
+    with CaptureQueriesContext(connection) as queries:
+        boss.get(LOG)
+    (page,) = [query["sql"] for query in queries if query["sql"].endswith("LIMIT 100")]
+    with connection.cursor() as cursor:
+        cursor.execute(f"EXPLAIN {page}")
+        assert "filesort" not in str(cursor.fetchall())
+
+
+def test_only_an_unused_item_can_be_deleted(boss, mug, cap, monkeypatch):
+    def delete(item):
+        return boss.post(f"{STOCK}{item.pk}/delete/", {"post": "yes"}, follow=True)
+
+    ledger.freeze("o", {mug: 1})
+    ledger.unfreeze("o")
+    moved = ledger.transfer("CAP", 1, source="", target="York", reference="van").target
+    before = everything()
+    typo = ledger.count({"mug": 3}, reference="c")["mug"]
+    assert [delete(item).status_code for item in (mug, cap, moved)] == [403] * 3
+    assert "deleted successfully" in delete(typo).text
+    assert "is gone" in delete(typo).text
+    monkeypatch.setattr(InventoryAdmin, "has_delete_permission", lambda *args: True)
+    assert "now in use" in delete(mug).text  # As when an order comes after the first check.
+    assert everything() == before
 
 
 @only_on("sqlite")
@@ -59,7 +103,7 @@ class TestPages:
         assert shares == [("available", "0", "5"), ("frozen", "5", "3"), ("used", "8", "2")]
 
     def test_text_stays_text_and_nothing_is_inline(self, boss):
-        item = ledger.restock("<b>sku", 1, store="<b>store", reference="<b>note")
+        item = ledger.restock("<b>sku", 1, store="<b>store", reason="<b>why", user="<b>who")
         order = ledger.freeze("<b>order", {item: 1})
         details = [f"{STOCK}{item.pk}/change/", f"{ORDERS}{order.pk}/change/"]
         entry = f"{LOG}{order.operations.get().pk}/change/"
@@ -98,6 +142,9 @@ class TestPages:
 
     def test_restocking_goes_through_the_ledger_once(self, boss):
         values = form(sku="ROOM", store="Leeds", date="2030-01-01", quantity=4)
+        for other in ({}, {"create": "ROOM at Hull on 2030-01-01"}):
+            assert "nothing has changed" in boss.post(f"{STOCK}restock/", values | other).text
+        values["create"] = "ROOM at Leeds on 2030-01-01"
         assert "Now available: 4" in boss.post(f"{STOCK}restock/", values, follow=True).text
         assert "already in" in boss.post(f"{STOCK}restock/", values, follow=True).text
         assert Inventory.objects.get(date="2030-01-01").available == 4
@@ -127,6 +174,58 @@ class TestPages:
         assert cause in boss.post(f"{STOCK}restock/", form(sku="MUG", **values)).text
         assert everything() == before
 
+    @pytest.mark.parametrize(
+        ("route", "values", "cause"),
+        [
+            ("write_off", {"quantity": 11}, "Not enough stock"),
+            ("write_off", {"quantity": -1}, "greater than or equal to 1"),
+            ("write_off", {"sku": "mug"}, "no stock of mug"),
+            ("write_off", {"reason": " "}, "required"),
+            ("write_off", {"submission": ""}, "Open the page again"),
+            ("transfer", {}, "same store"),
+            ("transfer", {"target": "Yrok"}, "no item “MUG at Yrok”"),
+            ("transfer", {"store": "Hull", "target": "York"}, "no stock of MUG at Hull"),
+            ("count", {"quantity": -1}, "greater than or equal to 0"),
+            ("count", {"sku": "<b>"}, "no item “&lt;b&gt;”"),
+        ],
+    )
+    def test_the_other_forms_name_the_cause(self, boss, mug, route, values, cause):
+        before = everything()
+        values = form(sku="MUG", quantity=1, reason="why") | values
+        assert cause in boss.post(f"{STOCK}{route}/", values).text
+        assert everything() == before
+
+    def test_a_form_sent_again_with_other_values_asks_first(self, boss, mug):
+        url, values = f"{STOCK}{mug.pk}/write_off/", form(quantity=1, reason="lost")
+        boss.post(url, values)
+        page = boss.post(url, values | {"quantity": 2}).text
+        assert "already sent with other values" in page
+        assert counters(mug) == (9, 0, 0)
+        submission = re.search(r'name="submission" value="([^"]+)"', page)[1]
+        boss.post(url, values | {"quantity": 2, "submission": submission})
+        assert counters(mug) == (7, 0, 0)
+
+    def test_an_item_that_another_app_refers_to_is_kept(self, boss, mug):
+        class Shelf(models.Model):
+            stock = models.ForeignKey(Inventory, models.CASCADE, related_name="+")
+
+            class Meta:
+                app_label = "project"
+
+            def __str__(self):
+                return "shelf"
+
+        try:
+            with connection.schema_editor() as editor:
+                editor.create_model(Shelf)
+            Shelf.objects.create(stock=mug)
+            assert boss.post(f"{STOCK}{mug.pk}/delete/", {"post": "yes"}).status_code == 403
+        finally:
+            with connection.schema_editor() as editor:
+                editor.delete_model(Shelf)
+            del apps.all_models["project"]["shelf"]
+            apps.clear_cache()
+
     def test_restocking_needs_the_change_permission(self, client, mug):
         url, values = f"{STOCK}{mug.pk}/restock/", form(quantity=1)
         assert "/login/" in client.post(url, values).url
@@ -134,7 +233,8 @@ class TestPages:
         client.force_login(clerk)
         clerk.user_permissions.add(Permission.objects.get(codename="view_inventory"))
         assert "restock/" not in client.get(STOCK).text
-        assert client.post(url, values).status_code == 403
+        for route in ("restock", "write_off", "transfer", "count", "delete"):
+            assert client.post(f"{STOCK}{mug.pk}/{route}/", values).status_code == 403
         clerk.user_permissions.add(Permission.objects.get(codename="change_inventory"))
         assert f"{STOCK}restock/" in client.get(STOCK).text
         assert url in client.get(f"{STOCK}{mug.pk}/change/").text
