@@ -12,6 +12,7 @@ BENCHMARKS = {
     "scale": None,
     "features": None,
     "inventory": "orders",
+    "refusals": None,
     "admin": None,
     "replay": "orders",
 }

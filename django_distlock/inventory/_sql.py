@@ -109,12 +109,16 @@ def sample_overdue(
     It is one statement, or a hold that is freed meanwhile would count on neither side.
     """
     listed = _listed(sorted(keys))
+    # Holds are among the newest entries, and PostgreSQL would scan the log from its oldest.
+    ordering = (
+        " ORDER BY inventory_id DESC, entry.reference DESC" if db.vendor == "postgresql" else ""
+    )
     entries = (
-        f"SELECT inventory_id, {_HELD_UNITS} AS units FROM {_LOG}"
+        f"SELECT inventory_id, {_HELD_UNITS} AS units FROM {_LOG} AS entry"
         f" JOIN {_ORDERS} ON {_ORDERS}.id = reservation_id"
         f" WHERE inventory_id IN ({listed}) AND kind IN ({_HOLDING_KINDS})"
         f" AND state = 'frozen' AND expires_at <= %s AND reservation_id <> {own.pk if own else 0:d}"
-        f" LIMIT {limit:d}"
+        f"{ordering} LIMIT {limit:d}"
     )
     query = (
         f"SELECT {_STOCK}.*, overdue_units, overdue_entries FROM {_STOCK} LEFT JOIN ("
