@@ -189,11 +189,14 @@ def refund(
     if earlier and note.reference:
         if history.step(Kind.REFUND, note.reference) != lines if lines else earlier.refundable():
             raise _conflict("Refund", order, note)
-        if restock == bool(history.step(Kind.SCRAP, note.reference)):
+        if restock == bool(history.through(Kind.SCRAP, note.reference)):
             raise _conflict("Refund", order, note, f"restock={not restock}")
         return order
     left = history.refundable()
     lines = lines or dict(left)
+    if not lines and note.reference and order.state == State.FROZEN:
+        # Remember the reference, or a late repeat would refund the next parcel.
+        _post_refund(db, order, {min(history.held()): 0}, note, restock)
     if order.state == State.REFUNDED or not lines:
         return order
     if excess := _excess(db, lines, left):
@@ -201,12 +204,18 @@ def refund(
     _advance(db, order, history.after(Kind.REFUND, lines))
     # An order that is paid in parts can be refunded in full more than once.
     logged = replace(note, reference=_new_reference()) if earlier else note
-    require(_sql.post(db, Kind.REFUND, lines, order, logged))
-    if not restock:
-        require(_sql.post(db, Kind.SCRAP, lines, order, logged))
+    _post_refund(db, order, lines, logged, restock)
     details = {"reference": note.reference or None, "restock": restock}
     announce(db, signals.refunded, reservation=order, lines=lines, **details)
     return order
+
+
+def _post_refund(
+    db: BaseDatabaseWrapper, order: Reservation, lines: dict[int, int], note: Note, restock: bool
+) -> None:
+    require(_sql.post(db, Kind.REFUND, lines, order, note))
+    if not restock:
+        require(_sql.post(db, Kind.SCRAP, lines, order, note))
 
 
 def _create(

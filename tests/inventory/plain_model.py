@@ -157,12 +157,13 @@ class Model:
         if reference and ("refund", reference) in order.references:
             return order.repeat(("refund", reference), lines, restock)
         left = order.paid - order.returned
-        if order.state == "refunded" or not (lines := lines or left):
+        if order.state == "refunded":
             return False
+        lines = lines or left
         if not lines <= left:
             return "ExcessRefund"
         order.returned = order.returned + lines
         order.references["refund", reference] = lines, lines == left, restock
         if not restock:
             self.quantity.subtract(lines)
-        return True
+        return bool(lines)

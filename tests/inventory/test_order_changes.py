@@ -121,12 +121,16 @@ class TestDeductInPart:
         assert ledger.unfreeze("o").state == "refunded"
 
     @only_on("sqlite")
-    def test_a_late_repeat_of_a_refund_leaves_the_next_parcel(self, mug):
+    @pytest.mark.parametrize("restock", [True, False])
+    def test_a_late_repeat_of_a_refund_leaves_the_next_parcel(self, mug, restock):
+        def refunds():
+            return [ledger.refund("o", reference=each, restock=restock).changed for each in "rs"]
+
         ledger.deduct("o", {mug: 1}, reference="a")
-        ledger.refund("o", reference="r")
+        assert refunds() == [True, False]
         ledger.deduct("o")
-        assert not ledger.refund("o", reference="r").changed
-        assert counters(mug) == (8, 0, 2)
+        assert refunds() == [False, False]
+        assert counters(mug) == (7 + restock, 0, 2)
 
 
 def test_damaged_goods_do_not_go_back_on_sale(order, mug):
