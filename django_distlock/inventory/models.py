@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from asgiref.sync import sync_to_async
 from django.db import models, router, transaction
 from django.db.models import F, Q, Value
 from django.db.models.functions import Coalesce
@@ -49,6 +50,12 @@ class _StockQuerySet(models.QuerySet["Inventory"]):
             others = f", or on {len(missing) - 1} more of the dates" if missing[1:] else ""
             raise UnknownInventory(f"There is no stock of {first}{others}.")
         return [found[day] for day in days]
+
+    async def abetween(
+        self, sku: Key, start: datetime.date, end: datetime.date, *, store: Key = ""
+    ) -> list["Inventory"]:
+        """The async twin of `between`."""
+        return await sync_to_async(self.between)(sku, start, end, store=store)
 
 
 class Inventory(models.Model):

@@ -4,6 +4,7 @@ import datetime
 import pickle
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.contrib.auth.models import AnonymousUser, User
 from django.utils.functional import SimpleLazyObject
 
@@ -110,6 +111,9 @@ def test_between_gives_each_night_but_the_departure(database):
     ledger.restock("DOUBLE", 1, date=days[3], store="York")
     assert Inventory.objects.between("DOUBLE", days[0], days[3]) == rooms
     assert Inventory.objects.using("default").between("DOUBLE", days[1], days[2]) == [rooms[1]]
+    abetween = async_to_sync(Inventory.objects.all().abetween)
+    in_york = abetween("DOUBLE", days[3], days[4], store="York")
+    assert [room.store for room in in_york] == ["York"]
     with pytest.raises(UnknownInventory, match="DOUBLE on 2030-05-20, or on 1 more"):
         Inventory.objects.between("DOUBLE", days[0], days[5])
     for end, cause in ((DAY, "must be after"), (None, "date"), (datetime.date.max, "at most")):
