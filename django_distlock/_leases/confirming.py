@@ -5,6 +5,7 @@ from time import monotonic
 
 from django_distlock._leases.grant import Grant
 from django_distlock._leases.io import BLOCKING, finish
+from django_distlock._stores.base import Chore
 from django_distlock._stores.operations import Confirm, RaiseToken
 from django_distlock.exceptions import LockUnavailable
 
@@ -12,17 +13,20 @@ from django_distlock.exceptions import LockUnavailable
 _PATIENCE = 0.5
 
 
-def confirm(grants: Sequence[Grant]) -> None:
-    """Mark those that are lost. If the store is silent, their deadlines decide."""
+def confirm(grants: Sequence[Grant], meanwhile: Chore | None = None) -> None:
+    """Mark those that are lost. If the store is silent, their deadlines decide.
+
+    ``meanwhile`` may be called while the store is being asked.
+    """
     for client in {grant.client for grant in grants}:
         held = [grant for grant in grants if grant.client is client and not grant.lost]
         if not held:
             continue
         left = min(grant.deadline for grant in held) - monotonic()
         question = Confirm([(grant.name, grant.owner) for grant in held])
-        (reply,) = finish(
-            BLOCKING.execute(client, [question], max(0.001, min(_PATIENCE, left / 4)))
-        )
+        patience = max(0.001, min(_PATIENCE, left / 4))
+        (reply,) = finish(BLOCKING.execute(client, [question], patience, meanwhile))
+        meanwhile = None
         if not isinstance(reply, LockUnavailable):
             for grant, stands in zip(held, reply, strict=True):
                 if stands is False:

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 from asgiref.sync import sync_to_async
 
 from django_distlock._leases.client import Client
-from django_distlock._stores.base import Replies, unwrap
+from django_distlock._stores.base import Chore, Replies, unwrap
 from django_distlock._stores.operations import Operation
 from django_distlock._support.threads import Inbox, NoThread
 from django_distlock.exceptions import LockUnavailable
@@ -83,13 +83,15 @@ class _Blocking(IO):
     async def run(self, function: Callable[[], T], *, uses_orm: bool = False) -> T:
         return function()
 
-    async def execute(self, client: Client, batch: Operations, timeout: float = 0) -> Replies:
+    async def execute(
+        self, client: Client, batch: Operations, timeout: float = 0, meanwhile: Chore | None = None
+    ) -> Replies:
         try:
             session = client.idle_sessions.pop()
         except IndexError:
             return await self.dispatch(client, batch, timeout)
         try:
-            return session.run(batch, timeout or None)
+            return session.run(batch, timeout or None, meanwhile)
         finally:
             client.idle_sessions.append(session)
 

@@ -15,6 +15,9 @@ from django_distlock.exceptions import LockUnavailable
 # One for each operation: its reply, or a LockUnavailable that says why there is none.
 Replies = list[Any]
 
+# Other work for a caller to do while it waits for the store. It raises nothing.
+Chore = Callable[[], None]
+
 
 class NotDurable(LockUnavailable):
     """The store granted a lease but may forget it, so the caller must give it back."""
@@ -31,10 +34,16 @@ class Handoff(NamedTuple):
 class Session(Protocol):
     """Connections that one thread uses at a time. They open when they are first needed."""
 
-    def run(self, operations: Sequence[Operation], timeout: float | None = None) -> Replies:
+    def run(
+        self,
+        operations: Sequence[Operation],
+        timeout: float | None = None,
+        meanwhile: Chore | None = None,
+    ) -> Replies:
         """Apply the operations, those on one name in their order.
 
         ``timeout`` shortens each wait for the store. A failed attempt may be repeated once.
+        ``meanwhile`` may be called once, between sending them and reading the replies.
         """
 
     def close(self) -> None: ...

@@ -16,9 +16,16 @@ from django_distlock.exceptions import LockError
 # Plain SQL, because the ORM has no conditional upsert and would triple the cost of each entry.
 TABLE = "django_distlock_fence"
 _INSERT = f"INSERT INTO {TABLE} (digest, token, owner) VALUES (%s, %s, %s)"
-_UPSERT = (
-    f"{_INSERT} ON CONFLICT (digest) DO UPDATE SET token = excluded.token, owner = excluded.owner"
+_IF_HIGHER = (
+    "ON CONFLICT (digest) DO UPDATE SET token = excluded.token, owner = excluded.owner"
     f" WHERE {TABLE}.token < excluded.token OR {TABLE}.owner = excluded.owner"
+)
+_UPSERT = f"{_INSERT} {_IF_HIGHER}"
+# A stamp that commits alone need not wait for the disk: any commit that relies on it comes later
+# in the log, and flushes it. The setting ends with the statement's own transaction.
+_POSTGRES_UPSERT_UNFLUSHED = (
+    f"INSERT INTO {TABLE} (digest, token, owner) SELECT %s, %s, %s"
+    f" WHERE set_config('synchronous_commit', 'off', true) = 'off' {_IF_HIGHER}"
 )
 # INSERT IGNORE would take a shared row lock, and two stampers would deadlock on upgrading it.
 _MYSQL_ENSURE = f"{_INSERT} ON DUPLICATE KEY UPDATE token = token"
@@ -48,6 +55,8 @@ def _stamp(connection: BaseDatabaseWrapper, digest: str, token: int, owner: str)
         if connection.vendor == "mysql":
             cursor.execute(_MYSQL_ENSURE, [digest, token, owner])
             cursor.execute(_MYSQL_UPDATE, [token, owner, digest, token, owner])
+        elif connection.vendor == "postgresql" and connection.autocommit:
+            cursor.execute(_POSTGRES_UPSERT_UNFLUSHED, [digest, token, owner])
         else:
             cursor.execute(_UPSERT, [digest, token, owner])
         if cursor.rowcount == 1:

@@ -4,7 +4,7 @@ from django.db import DatabaseError, connections, transaction
 
 from django_distlock._leases import confirming
 from django_distlock._leases.holds import Hold
-from django_distlock._transactions import fence, hooks
+from django_distlock._transactions import fence, guard, hooks
 from django_distlock.exceptions import LockLost
 
 
@@ -39,12 +39,15 @@ class FencedTransaction:
     def reserve_sqlite(self) -> None:
         """A deferred SQLite transaction that reads first fails if anyone else writes meanwhile."""
         if self.connection.vendor == "sqlite":
-            self.confirm()
+            self._confirm_all()
 
     def confirm(self) -> None:
-        if not self.connection.needs_rollback:
-            for hold in self._holds:
-                self._confirm(hold)
+        if self.connection.needs_rollback:
+            return
+        if self.is_outermost:
+            guard.check_during(self.connection, self._confirm_all)
+        else:
+            self._confirm_all()
 
     def end(self, error: BaseException | None) -> None:
         for hold in self._stamped:
@@ -60,6 +63,10 @@ class FencedTransaction:
         while (stored := fence.stamp(self.connection, name, grant.token, owner)) is not None:
             if not confirming.raise_token(grant, above=stored):
                 raise LockLost(grant.name)
+
+    def _confirm_all(self) -> None:
+        for hold in self._holds:
+            self._confirm(hold)
 
     def _confirm(self, hold: Hold) -> None:
         grant = hold.grant

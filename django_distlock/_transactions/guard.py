@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary, ref
+from time import monotonic
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -68,6 +69,9 @@ class _Kept:
 
 
 _kept: WeakKeyDictionary[BaseDatabaseWrapper, _Kept] = WeakKeyDictionary()
+# The connections whose COMMIT can go by an answer that the store has just given.
+_checked: WeakSet[BaseDatabaseWrapper] = WeakSet()
+_FRESH_FOR = 0.02
 
 
 def keep(hold: Hold, connection: BaseDatabaseWrapper, *, succeeded: bool) -> None:
@@ -80,10 +84,36 @@ def keep(hold: Hold, connection: BaseDatabaseWrapper, *, succeeded: bool) -> Non
         kept.successes.setdefault(hold, list(connection.savepoint_ids))
 
 
+def check_during(connection: BaseDatabaseWrapper, last_statement: Callable[[], None]) -> None:
+    """Ask the store about the leases while the transaction's last statement runs.
+
+    The COMMIT that follows need not ask again, unless the statement was slow.
+    """
+    took: list[float] = []
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        started = monotonic()
+        try:
+            last_statement()
+        except BaseException as error:  # The store's reply has to be read first.
+            errors.append(error)
+        took.append(monotonic() - started)
+
+    confirming.confirm([hold.grant for hold in _holds_over(connection)], run)
+    if not took:
+        run()
+    if errors:
+        raise errors.pop()
+    if took[0] < _FRESH_FOR:
+        _checked.add(connection)
+
+
 def before_commit(connection: BaseDatabaseWrapper) -> None:
     """Raises to turn the commit into a rollback."""
     holds = _holds_over(connection)
-    confirming.confirm([hold.grant for hold in holds])
+    if connection not in _checked:
+        confirming.confirm([hold.grant for hold in holds])
     for hold in holds:
         if hold.grant.lost:
             raise LockLost(hold.grant.name, rolled_back=not hold.has_commits)
@@ -112,6 +142,7 @@ def on_undone(connection: BaseDatabaseWrapper, savepoint: str | None = None) -> 
 
 
 def after_transaction(connection: BaseDatabaseWrapper) -> None:
+    _checked.discard(connection)
     if _kept and (kept := _kept.pop(connection, None)):
         finish(release(BLOCKING, [hold.grant for hold in kept.holds if hold.drop()]))
 

@@ -102,11 +102,11 @@ class _ImpatientSession:
         self._pretended = pretended
         self.close = session.close
 
-    def run(self, operations: Sequence[Operation], timeout: float | None = None) -> Replies:
+    def run(self, operations: Sequence[Operation], *options: Any) -> Replies:
         impatient = [
             replace(op, address=None)
             if isinstance(op, Acquire) and op.name in self._pretended
             else op
             for op in operations
         ]
-        return self._session.run(impatient, timeout)
+        return self._session.run(impatient, *options)

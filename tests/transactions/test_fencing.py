@@ -20,7 +20,7 @@ from tests.transactions.steps import ON_ONE, ON_SERVERS, balance, loss_from, sto
 
 def believe_redis_agrees():
     """Leave the fence as the only protection, as a pause just after the check would."""
-    confirming.confirm = lambda grants: None
+    confirming.confirm = lambda *args: None
 
 
 def add_and_pause(amount, where, *, outer=False, ttl=3600):
@@ -160,7 +160,7 @@ def in_another_session(function):
 @ON_SERVERS
 @pytest.mark.parametrize("nested", [False, True])
 def test_pruning_the_row_does_not_hide_a_successor(account, monkeypatch, nested):
-    monkeypatch.setattr(confirming, "confirm", lambda grants: None)
+    monkeypatch.setattr(confirming, "confirm", lambda *args: None)
 
     def overtake_and_prune():
         force_release("account")
@@ -268,3 +268,53 @@ def test_a_loss_also_stops_the_blocks_writes_to_another_open_transaction(account
 
     assert loss_from(work).rolled_back
     assert not Account.objects.using("other").exists()
+
+
+def test_a_force_released_holder_is_rolled_back_though_nobody_followed_it(account):
+    def work():
+        with distlock("account", atomic=True):
+            store(1)
+            force_release("account")
+
+    assert loss_from(work).rolled_back
+    assert balance() == 0
+
+
+@ON_ONE
+def test_so_is_one_released_during_a_slow_confirmation(account, monkeypatch):
+    def confirm_slowly(*args, confirm=fence.confirm):
+        time.sleep(0.1)
+        force_release("account")
+        return confirm(*args)
+
+    def work():
+        with distlock("account", atomic=True):
+            store(1)
+
+    monkeypatch.setattr(fence, "confirm", confirm_slowly)
+    assert loss_from(work).rolled_back
+    assert balance() == 0
+
+
+@ON_ONE
+def test_an_answer_for_one_commit_does_not_serve_the_next(account):
+    def work():
+        with distlock("outer"):
+            with distlock("account", atomic=True):
+                store(1)
+            with transaction.atomic():
+                store(2)
+                force_release("outer")
+
+    loss_from(work)
+    assert balance() == 1
+
+
+@ON_ONE
+@pytest.mark.parametrize("outer", [nullcontext, transaction.atomic])
+def test_the_callers_commit_stays_as_durable_as_it_was_set(account, outer):
+    with outer(), connection.cursor() as cursor:
+        cursor.execute("SET synchronous_commit = remote_apply")
+        with distlock("account", atomic=True):
+            cursor.execute("SHOW synchronous_commit")
+            assert cursor.fetchone() == ("remote_apply",)

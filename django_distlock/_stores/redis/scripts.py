@@ -37,10 +37,16 @@ class Call:
     repeated: bool = False  # True once an attempt may have run without its reply arriving.
     send_source: bool = False
 
-    def command(self) -> tuple[bytes, ...]:
+    def has_granted(self) -> bool:
+        grants = self.script.grants
+        return bool(grants and not isinstance(self.reply, Exception) and grants(self.reply))
+
+    def packed(self) -> bytes:
+        """As RESP. redis-py's packer, which takes any type, would add a fifth to a lock's cost."""
         script = self.script
         start = (b"EVAL", script.source) if self.send_source else (b"EVALSHA", script.digest)
-        return (*start, b"%d" % len(self.keys), *self.keys, *self.arguments)
+        parts = (*start, b"%d" % len(self.keys), *self.keys, *self.arguments)
+        return b"*%d\r\n" % len(parts) + b"".join([b"$%d\r\n%b\r\n" % (len(p), p) for p in parts])
 
 
 def _is_token(reply: object) -> bool:

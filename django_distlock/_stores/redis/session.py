@@ -7,7 +7,7 @@ from itertools import chain
 
 from redis import exceptions
 
-from django_distlock._stores.base import NotDurable, Replies
+from django_distlock._stores.base import Chore, NotDurable, Replies
 from django_distlock._stores.operations import Operation
 from django_distlock._stores.redis.calls import calls_for
 from django_distlock._stores.redis.layout import Layout
@@ -31,62 +31,87 @@ class Session:
         self._replicas = replicas
         self._connections: dict[Hashable, Connection] = {}
 
-    def run(self, operations: Sequence[Operation], timeout: float | None = None) -> Replies:
+    def run(
+        self,
+        operations: Sequence[Operation],
+        timeout: float | None = None,
+        meanwhile: Chore | None = None,
+    ) -> Replies:
         limit = self._topology.timeout
         timeout = limit if timeout is None else min(timeout, limit)
-        plans = [calls_for(self._layout, operation) for operation in operations]
-        calls = plans[0] if len(plans) == 1 else list(chain(*plans))
-        self._attempt(calls, timeout)
-        for call in calls:
-            if isinstance(call.reply, FAILURES):
+        if len(operations) != 1:
+            plans = [calls_for(self._layout, operation) for operation in operations]
+            if not self._attempt(calls := list(chain(*plans)), timeout, meanwhile):
                 self._recover(calls, timeout)
-                break
-        return list(map(reply_to, operations, plans))
+            return list(map(reply_to, operations, plans))
+        if not self._attempt(calls := calls_for(self._layout, operations[0]), timeout, meanwhile):
+            self._recover(calls, timeout)
+        return [reply_to(operations[0], calls)]
 
     def close(self) -> None:
         while self._connections:
             self._connections.popitem()[1].disconnect()
 
-    def _attempt(self, calls: Sequence[Call], timeout: float) -> None:
+    def _attempt(
+        self, calls: Sequence[Call], timeout: float, meanwhile: Chore | None = None
+    ) -> bool:
+        """Give each call a reply or an error. Return whether there was no error."""
+        try:
+            if len(calls) == 1:
+                node = self._topology.locate(calls[0].bucket)
+                return self._exchange(node, calls, timeout, meanwhile)
+            by_node = self._group_by_node(calls)
+        except FAILURES as error:
+            _fail(calls, error)
+            return False
+        patience = timeout
+        for node, its_calls in by_node.items():
+            self._exchange(node, its_calls, patience, meanwhile)
+            meanwhile = None
+            if isinstance(its_calls[0].reply, exceptions.TimeoutError):
+                patience = timeout / 4  # Shards often fall silent together, as with their zone.
+        return not any(isinstance(call.reply, FAILURES) for call in calls)
+
+    def _group_by_node(self, calls: Sequence[Call]) -> dict[Hashable, list[Call]]:
         by_node = defaultdict(list)
         for call in calls:
             try:
                 by_node[self._topology.locate(call.bucket)].append(call)
             except (ShardSilent, exceptions.SlotNotCoveredError) as error:
                 call.reply = error
-            except FAILURES as error:
-                return _fail(calls, error)
-        patience = timeout
-        for node, its_calls in by_node.items():
-            self._exchange(node, its_calls, patience)
-            if isinstance(its_calls[0].reply, exceptions.TimeoutError):
-                patience = timeout / 4  # Shards often fall silent together, as with their zone.
+        return by_node
 
-    def _exchange(self, node: Hashable, calls: Sequence[Call], timeout: float) -> None:
+    def _exchange(
+        self, node: Hashable, calls: Sequence[Call], timeout: float, meanwhile: Chore | None
+    ) -> bool:
         # It is put back only once every reply is read, so after an interrupt at any point
         # no later call can be given an earlier call's reply.
-        connection = self._connections.pop(node, None)
+        connection, succeeded = self._connections.pop(node, None), True
         try:
             if connection is None:
                 connection = self._connect(node, timeout)
             if connection.socket_timeout != timeout:
                 _set_timeout(connection, timeout)
-            packed = connection.pack_commands([call.command() for call in calls])
-            connection.send_packed_command(packed, False)
+            connection.send_packed_command([b"".join(map(Call.packed, calls))], False)
+            if meanwhile:
+                meanwhile()
             for call in calls:
                 try:
                     call.reply = connection.read_response()
                 except exceptions.ResponseError as error:
-                    call.reply = error
-            if self._replicas:
-                self._await_replicas(connection, calls, timeout)
+                    call.reply, succeeded = error, False
+            if self._replicas and (refusal := self._await_replicas(connection, calls, timeout)):
+                _fail([call for call in calls if call.has_granted()], refusal)
+                succeeded = False  # The batch's releases are done all the same.
         except FAILURES as error:
             if connection:
                 connection.disconnect()
             if isinstance(error, exceptions.TimeoutError):
                 self._topology.note_timeout(node, grace=_search_time(timeout))
-            return _fail(calls, error)
+            _fail(calls, error)
+            return False
         self._connections[node] = connection
+        return succeeded
 
     def _connect(self, node: Hashable, timeout: float) -> Connection:
         for known in list(self._connections):
@@ -96,26 +121,22 @@ class Session:
 
     def _await_replicas(
         self, connection: Connection, calls: Sequence[Call], timeout: float
-    ) -> None:
+    ) -> Exception | None:
         """WAIT counts only the writes of its own connection, so it follows them here."""
-        answered = [call for call in calls if not isinstance(call.reply, Exception)]
-        granted = [
-            call for call in answered if call.script.grants and call.script.grants(call.reply)
-        ]
-        if not granted:
-            return
+        if not any(map(Call.has_granted, calls)):
+            return None
         patience = max(0.001, min(timeout / 2, _LONGEST_REPLICA_WAIT))  # 0 would mean for ever.
         connection.send_command("WAIT", self._replicas, milliseconds(patience))
         try:
             acknowledged = connection.read_response()
         except exceptions.ResponseError as refusal:
-            return _fail(granted, refusal)  # The batch's releases are done all the same.
-        if acknowledged < self._replicas:
-            message = (
-                f"Only {acknowledged} of the {self._replicas} required replicas acknowledged "
-                f'the lease within {patience:g} s (DISTLOCK["REPLICAS"]).'
-            )
-            _fail(granted, NotDurable(message))
+            return refusal
+        if acknowledged >= self._replicas:
+            return None
+        return NotDurable(
+            f"Only {acknowledged} of the {self._replicas} required replicas acknowledged "
+            f'the lease within {patience:g} s (DISTLOCK["REPLICAS"]).'
+        )
 
     def _recover(self, calls: Sequence[Call], timeout: float) -> None:
         """Try again where that can help. Every script is safe to run twice."""
