@@ -100,6 +100,19 @@ class Transfer:
 
 
 @dataclass(slots=True)
+class Report:
+    """Notes what a holder is doing, as ``Description.reporting`` does. Replies whether it holds.
+
+    The lease is not touched. A ``Transfer`` brings new details, and so ends the report.
+    """
+
+    name: str
+    owner: str
+    wait: str  # JSON in ASCII, as the stack is.
+    stack: str
+
+
+@dataclass(slots=True)
 class RaiseToken:
     """Replies with the holder's new, higher token, or None if it does not hold the lock."""
 
@@ -133,6 +146,7 @@ class ListHolders:
     """Replies with a ``Holder`` for each lease on the names, in any order."""
 
     names: Sequence[str]
+    reports: bool = True  # False leaves them out, as ``Description.unreported`` does.
 
 
 @dataclass(slots=True)
@@ -182,7 +196,7 @@ class Mark:
 
 
 Operation = (
-    (Acquire | CheckIn | Release | Renew | Confirm | Transfer | RaiseToken | Evict)
+    (Acquire | CheckIn | Release | Renew | Confirm | Transfer | Report | RaiseToken | Evict)
     | (IsHeld | ListNames | ListHolders | ListWaiters)
     | (Claim | Start | Mark)
 )

@@ -9,6 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 Kind = Literal["exclusive", "shared", "counted", "task"]
 
+# Always the last key of the details. Inside a JSON string its quotes would be escaped.
+_REPORT_KEY = ',"report":'
+_MOST_STACKS = 64  # A lock's holders are read together, so a crowd of them goes without.
+
 
 class Description(NamedTuple):
     """What a caller says of itself. A store reads the kind, and keeps the details as they are."""
@@ -18,6 +22,28 @@ class Description(NamedTuple):
 
     def plus(self, **more: Any) -> "Description":
         return Description(self.kind, _encode(json.loads(self.details) | more))
+
+    def reporting(self, wait: str, stack: str, *, now_ms: int, holders: int) -> "Description":
+        """With this report in place of any other. ``holders`` is how many the lock has."""
+        report = f"[{now_ms},{wait},{stack if holders <= _MOST_STACKS else '[]'}]"
+        return Description(self.kind, f"{self.unreported().details[:-1]}{_REPORT_KEY}{report}}}")
+
+    def unreported(self) -> "Description":
+        start, found, _report = self.details.partition(_REPORT_KEY)
+        return Description(self.kind, start + "}") if found else self
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+class Wait(NamedTuple):
+    """A holder's wait for another lock."""
+
+    name: str
+    owner: str  # Its owner in that queue, or "" if its own lease may end while it waits.
 
 
 @lru_cache(maxsize=1024)
@@ -56,6 +82,10 @@ class Holder(Caller):
     ttl: float
     expires_in: float
     waiters: int
+    stack: tuple[Frame, ...] = ()  # Outermost first.
+    stack_age: float | None = None
+    waiting_for: str = ""
+    _waiting_as: str = ""
 
     def describe_hold(self) -> str:
         if self.cooldown:
@@ -65,6 +95,10 @@ class Holder(Caller):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueuedCaller(Caller):
+    owner: str
+    limit: int
+    since_ms: int
+    seen_ms: int  # When it last checked in.
     waited: float
 
 
@@ -79,6 +113,10 @@ def holder_from(
     now_ms: int,
     waiters: int = 0,
 ) -> Holder:
+    if _REPORT_KEY in description.details:
+        fields = _fields_of(description.unreported()) | _reported_fields(description, now_ms)
+    else:
+        fields = _fields_of(description)
     return Holder(
         name=name,
         token=token,
@@ -87,13 +125,29 @@ def holder_from(
         ttl=lease_ms / 1000,
         expires_in=(expires_ms - now_ms) / 1000,
         waiters=waiters,
-        **_fields_of(description),
+        **fields,
     )
 
 
-def waiter_from(name: str, description: Description, *, since_ms: int, now_ms: int) -> QueuedCaller:
-    waited = max(0, now_ms - since_ms) / 1000
-    return QueuedCaller(name=name, waited=waited, **_fields_of(description))
+def waiter_from(
+    name: str,
+    description: Description,
+    *,
+    owner: str,
+    limit: int,
+    since_ms: int,
+    seen_ms: int,
+    now_ms: int,
+) -> QueuedCaller:
+    return QueuedCaller(
+        name=name,
+        owner=owner,
+        limit=limit,
+        since_ms=since_ms,
+        seen_ms=seen_ms,
+        waited=max(0, now_ms - since_ms) / 1000,
+        **_fields_of(description),
+    )
 
 
 def _encode(details: dict[str, Any]) -> str:
@@ -106,3 +160,14 @@ def _fields_of(description: Description) -> dict[str, Any]:
     texts = ("label", "note", "host", "thread", "site", "task_name", "task_id", "call")
     fields = {"kind": description.kind, "pid": details["pid"], "cooldown": "cooldown" in details}
     return fields | {key: details.get(key, "") for key in texts}
+
+
+def _reported_fields(description: Description, now_ms: int) -> dict[str, Any]:
+    reported_ms, wait, stack = json.loads(description.details)["report"]
+    name, owner = wait or ("", "")
+    return {
+        "stack": tuple(map(Frame._make, stack)),
+        "stack_age": max(0, now_ms - reported_ms) / 1000 if stack else None,
+        "waiting_for": name,
+        "_waiting_as": owner,
+    }

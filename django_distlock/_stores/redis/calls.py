@@ -42,6 +42,8 @@ def calls_for(layout: Layout, operation: op.Operation) -> list[Call]:
         case op.Transfer(name, owner, new_owner, lease, description):
             terms = _terms(new_owner, lease, description)
             return _on_one(layout, scripts.TRANSFER, name, encode(owner), *terms)
+        case op.Report(name, owner, wait, stack):
+            return _on_one(layout, scripts.REPORT, name, *map(encode, (owner, wait, stack)))
         case op.RaiseToken(name, owner, above):
             return _on_one(layout, scripts.RAISE_TOKEN, name, encode(owner), b"%d" % above)
         case op.Evict(name, tokens):
@@ -50,8 +52,11 @@ def calls_for(layout: Layout, operation: op.Operation) -> list[Call]:
             return _on_one(layout, scripts.IS_HELD, name)
         case op.ListNames():
             return [Call(scripts.LIST_NAMES, n, layout.bucket_keys[n], ()) for n in range(BUCKETS)]
-        case op.ListHolders(names):
-            return _on_many(layout, scripts.LIST_HOLDERS, [(name, ()) for name in names])
+        case op.ListHolders(names, reports):
+            calls = _on_many(layout, scripts.LIST_HOLDERS, [(name, ()) for name in names])
+            for call in calls:
+                call.arguments = [*call.arguments, b"%d" % reports]
+            return calls
         case op.ListWaiters(name):
             return _on_one(layout, scripts.LIST_WAITERS, name)
         case op.Claim(name, owner, lease, description, yield_to_run):

@@ -35,14 +35,15 @@ def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
             return op.CheckedIn(reply[0] / 1000, [decode(owner) for owner in reply[1:]])
         case op.Transfer() | op.RaiseToken():
             return reply or None
-        case op.IsHeld():
+        case op.IsHeld() | op.Report():
             return bool(reply)
         case op.ListNames():
             return [decode(name) for call in calls for name in call.reply]
         case op.ListHolders(names):
             return [holder for call in calls for holder in _holders(names, call)]
         case op.ListWaiters(name):
-            return [_waiter(name, record, now_ms=reply[0]) for record in reply[1:]]
+            queue = zip(reply[1::2], reply[2::2], strict=True)
+            return [_waiter(name, owner, record, now_ms=reply[0]) for owner, record in queue]
         case op.Claim(name) if reply:
             state, owner, record, now_ms = reply
             name += op.CLAIM_SUFFIX if state == b"queued" else ""
@@ -85,7 +86,15 @@ def _holder(name: str, record: bytes, now_ms: int, waiters: int = 0) -> Holder:
     )
 
 
-def _waiter(name: str, record: bytes, now_ms: int) -> QueuedCaller:
+def _waiter(name: str, owner: bytes, record: bytes, now_ms: int) -> QueuedCaller:
     fields: list[Any] = record.decode().split(" ", 7)
-    _seen, since, _lease, _limit, _direct, _channel, kind, details = fields
-    return waiter_from(name, Description(kind, details), since_ms=int(since), now_ms=now_ms)
+    seen, since, _lease, limit, _direct, _channel, kind, details = fields
+    return waiter_from(
+        name,
+        Description(kind, details),
+        owner=decode(owner),
+        limit=int(limit),
+        since_ms=int(since),
+        seen_ms=int(seen),
+        now_ms=now_ms,
+    )

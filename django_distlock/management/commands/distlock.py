@@ -92,7 +92,7 @@ class Command(BaseCommand):
     def _list(self, search: str, as_json: bool, **options: Any) -> None:
         holders = sorted(held_locks(search), key=lambda held: held.since)
         if as_json:
-            records = [asdict(held) | {"since": held.since.isoformat()} for held in holders]
+            records = [_record(held) for held in holders]
             self.stdout.write(json.dumps(records, indent=2))
         else:
             self.stdout.write(_table(holders) if holders else "No locks found.")
@@ -135,6 +135,12 @@ class Command(BaseCommand):
             raise CommandError(f"Cannot prune the database {database!r}: {error}") from error
         if options["verbosity"]:
             self.stdout.write(f"Deleted {count} fence {'row' if count == 1 else 'rows'}.")
+
+
+def _record(held: Holder) -> dict[str, Any]:
+    public = {key: value for key, value in asdict(held).items() if not key.startswith("_")}
+    stack = [frame._asdict() for frame in held.stack]
+    return public | {"since": held.since.isoformat(), "stack": stack}
 
 
 def _table(holders: list[Holder]) -> str:
