@@ -2,8 +2,11 @@
 
 import ast
 import asyncio
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -13,6 +16,7 @@ from django.db import transaction
 from django_distlock import inventory
 from django_distlock.inventory import InvalidInput, OrderCancelled, OutOfStock, ledger, signals
 from django_distlock.inventory.models import Inventory
+from tests.docs.examples import run_examples
 from tests.inventory.helpers import counters, only_on
 
 
@@ -197,3 +201,46 @@ def test_the_app_imports_neither_the_lock_nor_redis():
     foreign = {name for name in packages if not name.startswith(inventory.__name__)}
     assert "django.db" in foreign
     assert not [name for name in foreign if "distlock" in name or "redis" in name]
+
+
+WITHOUT_REDIS = """
+import sys
+
+sys.modules.update(dict.fromkeys(["redis", "django_redis", "valkey", "celery"]))  # Not installed.
+
+import django
+import django_distlock.inventory
+from django.conf import settings
+from django.core.management import call_command
+
+settings.configure(
+    INSTALLED_APPS=["django_distlock.inventory"],
+    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
+)
+django.setup()
+call_command("migrate", verbosity=0, skip_checks=False)
+
+from django_distlock.inventory import ledger
+
+ledger.freeze("o", {ledger.restock("MUG", 1): 1})
+print(ledger.deduct("o").state)
+"""
+
+
+def test_the_ledger_works_without_redis_py():
+    result = subprocess.run([sys.executable, "-c", WITHOUT_REDIS], capture_output=True, text=True)
+    assert result.stdout == "deducted\n", result.stderr
+
+
+@only_on("sqlite")
+def test_the_manuals_examples(database):
+    page = run_examples(
+        "inventory.md",
+        INSTALLED_APPS=[],
+        pot=ledger.restock("POT", 1),
+        order=SimpleNamespace(pk="order-7"),
+        request=SimpleNamespace(user="ann"),
+    )
+    assert counters(page["mug"]) == (98, 1, 0)
+    assert [counters(night) for night in page["nights"]] == [(11, 1, 0)] * 3
+    assert ledger.audit() == []

@@ -48,26 +48,26 @@ class FirstRelease:
 
 
 @pytest.fixture
-def released(database):
+def first_release(database):
     call_command("migrate", APP, "0001", verbosity=0)
     yield FirstRelease()
     call_command("migrate", APP, verbosity=0)
 
 
-def test_the_migration_keeps_the_first_releases_data_and_lets_it_write(released):
-    released.step("restock", 20, reference="note")
-    released.step("restock", -1, reference="damaged")
+def test_the_migration_keeps_the_first_releases_data_and_lets_it_write(first_release):
+    first_release.step("restock", 20, reference="note")
+    first_release.step("restock", -1, reference="damaged")
     for order in ("held", "paid", "late"):
-        released.step("freeze", 3, order, "frozen")
-    released.step("deduct", 3, "paid", "deducted")
-    released.step("refund", 1, "paid", "deducted", "r")
-    released.step("expire", 3, "late", "expired")
-    before = released.everything()
+        first_release.step("freeze", 3, order, "frozen")
+    first_release.step("deduct", 3, "paid", "deducted")
+    first_release.step("refund", 1, "paid", "deducted", "r")
+    first_release.step("expire", 3, "late", "expired")
+    before = first_release.everything()
 
     call_command("migrate", APP, verbosity=0)
 
-    assert released.everything() == before
-    released.step("freeze", 2, "during the deploy", "frozen")
+    assert first_release.everything() == before
+    first_release.step("freeze", 2, "during the deploy", "frozen")
     added = InventoryOperation.objects.values_list("counted", "reason", "user", "user_id")
     assert set(added) == {(None, "", "", "")}
     mug = Inventory.objects.get()
@@ -102,7 +102,7 @@ def test_dumpdata_then_loaddata_restores_the_ledger(database, tmp_path, monkeypa
     mug, cap = ledger.restock("MUG", 10), ledger.restock("CAP", 5)
     assert life() == {True}
     before, dump = everything(), str(tmp_path / "ledger.json")
-    call_command("dumpdata", APP, output=dump, verbosity=0)
+    call_command("dumpdata", output=dump, verbosity=0)
     empty_tables()
     for _ in range(2):
         call_command("loaddata", dump, verbosity=0)
