@@ -95,6 +95,7 @@ def _room_to_amend(
         order, _ = _lock(db, reference)  # Unknown, or newer than this transaction's snapshot.
     if _sql.reads_are_current(db):
         history = _history.of(db, order)
+        order.state = history.state().value  # A step may have come between the two reads.
         changes = _amendment(db, order, history, totals, note)
         if changes is None:
             return Room(db, (), order)

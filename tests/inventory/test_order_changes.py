@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+from django.db import transaction
 
 from django_distlock.inventory import (
     AlreadyDeducted,
@@ -15,6 +16,7 @@ from django_distlock.inventory import (
     ReferenceConflict,
     UnknownInventory,
     UnknownOrder,
+    _history,
     ledger,
 )
 from django_distlock.inventory.models import Inventory
@@ -62,6 +64,18 @@ class TestAmend:
         with pytest.raises(UnknownOrder):
             ledger.amend("unknown", {mug: 1}, reference="a")
         assert everything() == before
+
+    @only_on("mariadb")
+    def test_a_payment_between_its_unlocked_reads_is_named_as_the_cause(self, mug, monkeypatch):
+        def pay_first(*args):
+            monkeypatch.undo()
+            ledger.deduct("o")
+            return _history.of(*args)
+
+        monkeypatch.setattr(_history, "of", pay_first)
+        with transaction.atomic(), pytest.raises(OrderPaid) as refusal:
+            ledger.amend("o", {mug: 1}, reference="a")
+        assert refusal.value.reservation.state == "deducted"
 
     @only_on("sqlite")
     def test_shrinking_to_what_is_deducted_completes_the_order(self, mug):
