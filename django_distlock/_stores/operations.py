@@ -16,6 +16,8 @@ SILENCE = 1.5
 # A queued task's claim is the name of its run with this at the end.
 CLAIM_SUFFIX = ":queued"
 
+MessageState = Literal["waiting", "finishing", "finished"]
+
 
 class Address(NamedTuple):
     """How a release reaches a waiter."""
@@ -171,8 +173,8 @@ class Claim:
 class Start:
     """Turns a message's claim into the lease on its run. Replies with a token or ``Unstarted``.
 
-    A marked message loses its claim and does not start. If the run is busy, the claim of
-    ``queued_owner`` restarts with ``claim_lease``.
+    A message marked "finishing" or "finished" loses its claim and does not start. If the run is
+    busy, the claim of ``queued_owner`` restarts with ``claim_lease``.
     """
 
     name: str
@@ -187,16 +189,24 @@ class Start:
 
 @dataclass(slots=True)
 class Mark:
-    """Notes for ``life`` that a message has run."""
+    """Notes a message's state for ``life``. "waiting" never replaces another state."""
 
     name: str
     message: str
-    state: Literal["finishing", "finished"]
+    state: MessageState
     life: float
+
+
+@dataclass(slots=True)
+class ReadMark:
+    """Replies with a message's state, or None."""
+
+    name: str
+    message: str
 
 
 Operation = (
     (Acquire | CheckIn | Release | Renew | Confirm | Transfer | Report | RaiseToken | Evict)
     | (IsHeld | ListNames | ListHolders | ListWaiters)
-    | (Claim | Start | Mark)
+    | (Claim | Start | Mark | ReadMark)
 )

@@ -72,6 +72,9 @@ def calls_for(layout: Layout, operation: op.Operation) -> list[Call]:
             run = layout.recent_place(name)
             mark = (state.encode(), milliseconds(life))
             return [Call(scripts.MARK_TASK, run.bucket, [layout.marker(run, message)], mark)]
+        case op.ReadMark(name, message):
+            run = layout.recent_place(name)
+            return [Call(scripts.READ_MARK, run.bucket, [layout.marker(run, message)], ())]
 
 
 def _on_one(layout: Layout, script: Script, name: str, *arguments: bytes) -> list[Call]:

@@ -53,6 +53,8 @@ def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
                 return reply
             reason, *running = reply
             return op.Unstarted(reason.decode(), _holder(name, *running) if running else None)
+        case op.ReadMark():
+            return reply.decode() or None
     return None
 
 

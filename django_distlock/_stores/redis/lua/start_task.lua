@@ -18,7 +18,7 @@ local function drop_claim()
 end
 
 local marker = call('GET', KEYS[9])
-if marker then
+if marker and marker ~= 'waiting' then
   drop_claim()
   return { marker }
 end
