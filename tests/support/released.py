@@ -5,7 +5,9 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from zlib import crc32
 
 import django
 
@@ -21,7 +23,9 @@ _BESIDE_IT = [
     "celery[redis]==5.7.*",
     "django-redis==7.0.*",
     "redis==8.2.*",
+    "fakeredis[lua]",
     "psycopg[binary]",
+    *(["mysqlclient"] if find_spec("MySQLdb") else []),
 ]
 
 
@@ -44,7 +48,7 @@ def install_released(folder):
 
     The installation is kept inside this environment, so only the first run needs a package index.
     """
-    home = Path(sys.prefix) / f"released-{COMMIT[:7]}-django{django.__version__}"
+    home = Path(sys.prefix) / f"released-{COMMIT[:7]}-{crc32(repr(_BESIDE_IT).encode()):x}"
     home.mkdir(exist_ok=True)
     with (home / "ready").open("a+") as ready:
         fcntl.flock(ready, fcntl.LOCK_EX)  # Test processes may arrive together.

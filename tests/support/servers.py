@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import uuid
 from pathlib import Path
 
 import redis
@@ -150,6 +151,12 @@ class PostgresServer(Server):
     def is_ready(self):
         return self.succeeds(find_program("pg_isready"), "-h", "127.0.0.1", "-p", str(self.port))
 
+    def new_database(self):
+        """The settings of a further database, which has no tables."""
+        name = _new_name()
+        self.run(find_program("createdb"), "-h127.0.0.1", f"-p{self.port}", "-Upostgres", name)
+        return self.settings | {"NAME": name}
+
 
 class MariaDBServer(Server):
     def __init__(self, durable=False):
@@ -182,8 +189,16 @@ class MariaDBServer(Server):
         return [find_program("mariadbd"), *self.options, *address]
 
     def is_ready(self):
+        return self._create("distlock")
+
+    def new_database(self):
+        name = _new_name()
+        assert self._create(name)
+        return self.settings | {"NAME": name}
+
+    def _create(self, name):
         address = ["--no-defaults", "-h127.0.0.1", f"-P{self.port}", "-uroot"]
-        create = "CREATE DATABASE IF NOT EXISTS distlock CHARACTER SET utf8mb4"
+        create = f"CREATE DATABASE IF NOT EXISTS {name} CHARACTER SET utf8mb4"
         return self.succeeds(find_program("mariadb"), *address, "-e", create)
 
 
@@ -205,6 +220,13 @@ class SQLiteFile:
 
     def __exit__(self, *exc_info):
         shutil.rmtree(self.folder)
+
+    def new_database(self):
+        return self.settings | {"NAME": str(self.folder / f"{_new_name()}.sqlite3")}
+
+
+def _new_name():
+    return f"db_{uuid.uuid4().hex}"
 
 
 DATABASE_SERVERS = {"sqlite": SQLiteFile, "postgresql": PostgresServer, "mariadb": MariaDBServer}
