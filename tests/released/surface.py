@@ -36,7 +36,9 @@ def names():
         for name in getattr(module, "__all__", None) or _defined_in(module):
             found |= _describe(f"{path}:{name}", getattr(module, name))
     found |= _describe("distlock()", distlock("name"))
-    parser = "django_distlock._core.options" if hasattr(conf, "parse") else "django_distlock.options"
+    parser = (
+        "django_distlock._core.options" if hasattr(conf, "parse") else "django_distlock.options"
+    )
     return found | _describe("options", import_module(parser).distlock_options)
 
 
