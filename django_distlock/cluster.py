@@ -4,7 +4,7 @@ Set ``"CONNECTION_FACTORY": "django_distlock.cluster.ConnectionFactory"`` in the
 ``OPTIONS``, and the URL of one node, or of several, as its ``LOCATION``.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,7 +25,7 @@ def _is_outage(error: exceptions.RedisClusterException) -> bool:
 class _CacheClient(RedisCluster):
     """Behaves as django-redis expects of a single server."""
 
-    _seed: ClusterNode | None = None
+    _seeds: Sequence[ClusterNode] = ()
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
         if args[0] == "KEYS":
@@ -48,8 +48,9 @@ class _CacheClient(RedisCluster):
         except exceptions.RedisClusterException as error:
             if not _is_outage(error):
                 raise
-            if self._seed:  # redis-py forgets the configured address, and all nodes may have moved.
-                self.nodes_manager.populate_startup_nodes([self._seed])
+            # redis-py forgets the configured addresses, and every node may have moved.
+            nodes = self.nodes_manager
+            nodes.startup_nodes = {seed.name: seed for seed in self._seeds} | nodes.startup_nodes
             # django-redis knows no Cluster errors, so IGNORE_EXCEPTIONS would let this through.
             raise exceptions.ConnectionError(str(error)) from error
 
@@ -58,6 +59,7 @@ class ConnectionFactory(pool.ConnectionFactory):
     """Makes a Cluster client from an alias's options."""
 
     is_cluster = True
+    client_class: type[RedisCluster] = _CacheClient
 
     # Django makes a cache object per thread, and discovering a cluster is slow.
     _clusters: dict[str, RedisCluster] = {}
@@ -65,7 +67,7 @@ class ConnectionFactory(pool.ConnectionFactory):
     def connect(self, url: str) -> Any:
         if url not in self._clusters:
             try:
-                self._clusters.setdefault(url, self._new_client(url))
+                self._clusters.setdefault(url, self.new_cluster([url]))
             except exceptions.RedisClusterException as error:
                 if not _is_outage(error):
                     raise
@@ -75,11 +77,20 @@ class ConnectionFactory(pool.ConnectionFactory):
     def disconnect(self, connection: Any) -> None:
         connection.disconnect_connection_pools()
 
-    def _new_client(self, url: str) -> RedisCluster:
-        params = self.make_connection_params(url)
+    def new_cluster(self, urls: Sequence[str], **overrides: Any) -> RedisCluster:
+        """A client that finds the cluster through ``urls``. ``overrides`` go to redis-py."""
+        params = self.make_connection_params(urls[0])
+        if username := self.options.get("USERNAME"):  # django-redis 5 ignores it.
+            params.setdefault("username", username)
+        params["startup_nodes"] = [_node_at(url) for url in urls[1:]]
         del params["parser_class"]  # RedisCluster brings its own.
         params["require_full_coverage"] = False  # Healthy shards work while another is down.
         params["connection_pool_class"] = self.pool_cls
-        client, address = _CacheClient(**params | self.pool_cls_kwargs), urlsplit(url)
-        client._seed = ClusterNode(address.hostname, address.port or 6379)
-        return client
+        client: Any = self.client_class(**params | self.pool_cls_kwargs | overrides)
+        client._seeds = [_node_at(url) for url in urls]
+        return client  # type: ignore[no-any-return]
+
+
+def _node_at(url: str) -> ClusterNode:
+    address = urlsplit(url)
+    return ClusterNode(address.hostname, address.port or 6379)

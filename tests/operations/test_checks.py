@@ -2,6 +2,7 @@ from functools import partial
 from types import ModuleType
 from unittest.mock import Mock
 
+import celery
 import pytest
 from django.core import checks
 from django.urls import include, path
@@ -20,6 +21,7 @@ from tests.support.topologies import Cluster, Watched
 NOWHERE = "unix:///nonexistent"
 LOCAL = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
 BUILT_IN = "django.core.cache.backends.redis.RedisCache"
+VALKEY = "django_valkey.cache.ValkeyCache"
 SENTINEL = {"CONNECTION_FACTORY": "django_redis.pool.SentinelConnectionFactory"}
 
 
@@ -46,6 +48,16 @@ def test_ordinary_checks_do_not_connect(redis):
         ({"TLL": 5}, "E001", "'TLL' is unknown"),
         ({"TTL": "30"}, "E001", "TTL must be"),
         ({"CACHE": "locks"}, "E002", "not in CACHES"),
+        ({"CACHE": "default", "URL": NOWHERE}, "E001", "CACHE and URL both say"),
+        ({"URL": None}, "E001", "URL must be a URL"),
+        ({"URL": []}, "E001", "URL must be a URL"),
+        ({"URL": "localhost:6379"}, "E003", "schemes"),
+        ({"OPTIONS": {"PASSWORD": "secret"}}, "E001", "OPTIONS go with URL"),
+        ({"URL": NOWHERE, "OPTIONS": {"password": "secret"}}, "E003", "'password' is not one"),
+        ({"URL": NOWHERE, "OPTIONS": {"CONNECTION_POOL_KWARGS": {"tls": 1}}}, "E003", "'tls'"),
+        ({"URL": NOWHERE, "OPTIONS": {"SOCKET_TIMEOUT": "5"}}, "E003", "Socket timeout"),
+        ({"SCOPE": "no.such.function"}, "E001", "SCOPE cannot be imported"),
+        ({"SCOPE": "os.sep"}, "E001", "SCOPE must be the dotted path of a function"),
     ],
 )
 def test_a_bad_setting(settings, value, id, cause):
@@ -53,6 +65,7 @@ def test_a_bad_setting(settings, value, id, cause):
     ((found, message),) = run(deploy=True).items()
     assert found == id
     assert cause in message
+    assert "secret" not in message
 
 
 @pytest.mark.parametrize(
@@ -69,6 +82,9 @@ def test_a_bad_setting(settings, value, id, cause):
         ),
         (alias("localhost:6379"), "E003", "schemes"),
         (alias(**SENTINEL), "E003", "SENTINELS"),
+        (alias(backend=BUILT_IN, PASSWORD="secret"), "E003", "'PASSWORD'"),
+        (alias(backend=VALKEY, CLIENT_CLASS="django_valkey.client.ShardClient"), "E002", "Shard"),
+        (alias(backend=VALKEY, CONNECTION_FACTORY="shop.Factory"), "E002", "cannot follow"),
     ],
 )
 def test_an_alias_that_cannot_hold_locks(settings, cache, id, cause):
@@ -76,6 +92,19 @@ def test_an_alias_that_cannot_hold_locks(settings, cache, id, cause):
     ((found, message),) = run(deploy=True).items()
     assert found == id
     assert cause in message
+
+
+def test_celery_below_the_floor(monkeypatch):
+    monkeypatch.setattr(celery, "VERSION", celery.VERSION._replace(minor=3, micro=6))
+    monkeypatch.setattr(celery, "__version__", "5.3.6")
+    assert run() == {"W007": "Unique tasks need Celery 5.4 or later, and this is 5.3.6."}
+
+
+def test_a_key_function_points_to_scope(settings):
+    settings.CACHES = {"default": alias() | {"KEY_FUNCTION": "django_tenants.cache.make_key"}}
+    assert list(run()) == ["W005"]
+    settings.DISTLOCK = {"SCOPE": "builtins.str"}
+    assert run() == {}
 
 
 def locked(**options):
@@ -167,6 +196,14 @@ def test_locks_in_a_caches_database(settings, monkeypatch, cache, locks, is_shar
     for kind in (Topology, *Topology.__subclasses__()):  # These addresses are not ours to call.
         monkeypatch.setattr(kind, "locate", Mock(side_effect=OSError))
     assert ("W002" in run(deploy=True)) == is_shared
+
+
+@pytest.mark.parametrize("backend", [BUILT_IN, VALKEY])
+def test_a_url_in_a_caches_database(redis, settings, backend):
+    scheme = "valkey" if backend == VALKEY else "redis"
+    settings.CACHES = {"default": alias(redis.url.replace("redis", scheme), backend)}
+    settings.DISTLOCK = {"URL": redis.url}
+    assert list(run(deploy=True)) == ["W002"]
 
 
 def test_an_alias_that_django_caches_in_is_shared(settings):

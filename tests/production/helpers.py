@@ -3,6 +3,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import trustme
 
 from django_distlock import LockLost, distlock, force_release, held_locks
 from tests.support.holders import TTL, is_free, pass_through, wait_for_waiters
@@ -65,3 +66,21 @@ def use_every_feature(name="café {1}"):
 
 def await_subscriber(*servers):
     wait_until(lambda: any(server.client.pubsub_channels("distlock:wake:*") for server in servers))
+
+
+def certificates(folder, host="127.0.0.1"):
+    """The options of a server that demands a client certificate, and those of its client."""
+    authority, ca, pem = trustme.CA(), str(folder / "ca.pem"), str(folder / "both.pem")
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert(host).private_key_and_cert_chain_pem.write_to_path(pem)
+    server = ["--tls-cert-file", pem, "--tls-key-file", pem, "--tls-ca-cert-file", ca]
+    return server, {"ssl_ca_certs": ca, "ssl_certfile": pem}
+
+
+def hand_over(name="job"):
+    """A quicker sign of life than `use_every_feature`: one lock passes to one waiter."""
+    with ThreadPoolExecutor() as threads:
+        with distlock(name) as first:
+            waiter = threads.submit(pass_through, name, wait=PATIENCE)
+            wait_for_waiters(name, 1)
+        assert waiter.result()[0] > first.token

@@ -15,12 +15,16 @@ from tests.production.acl import add_user, refusals
 from tests.production.helpers import (
     await_renewal,
     await_subscriber,
+    certificates,
+    hand_over,
     holder_of,
     outlast,
     take_async,
     use_every_feature,
 )
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
+from tests.support.proxy import Proxy
+from tests.support.servers import free_port
 from tests.support.topologies import SLOTS, Cluster, ClusterNode
 from tests.support.waiting import PATIENCE, wait_until
 
@@ -125,6 +129,66 @@ def test_an_unreachable_cluster(cluster, start, settings, was_reachable):
     cache.set_many({"a": 1, "b": 2})
     with pytest.raises(LockUnavailable, match="the cluster was not found"):
         is_free("job")
+
+
+def test_a_blocking_pool_with_a_timeout(cluster, settings):
+    settings.CACHES = cluster.caches(
+        CONNECTION_POOL_CLASS="redis.BlockingConnectionPool",
+        CONNECTION_POOL_KWARGS={"max_connections": 5, "timeout": 1},
+    )
+    hand_over()
+    assert cache.get_or_set("key", 1) == 1
+
+
+def test_the_cache_logs_in_as_its_user(cluster, settings):
+    for node in cluster.nodes:
+        node.client.execute_command("ACL SETUSER shop on >secret ~* +@all")
+    settings.CACHES = cluster.caches(USERNAME="shop", PASSWORD="secret")
+    assert cache.get_or_set("key", 1) == 1
+
+
+def test_every_node_gets_a_new_address(cluster, start, settings):
+    before, after = (start(Cluster(shards=1)).nodes[0] for _ in range(2))
+    endpoint = start(Proxy(before.port))
+    settings.CACHES = cluster.caches(
+        endpoint.url,
+        IGNORE_EXCEPTIONS=True,
+        CONNECTION_POOL_KWARGS={"retry": Retry(NoBackoff(), 0)},
+    )
+    for node in (before, after):  # Alone in its cluster, a node does not know its own address.
+        node.client.config_set("cluster-announce-ip", "127.0.0.1")
+    assert is_free("job")
+    assert cache.set("key", 1)
+
+    before.stop()
+    endpoint.target = after.address
+
+    wait_until(lambda: is_available("job"))
+    wait_until(lambda: cache.set("key", 2))
+    assert after.client.exists(cache.make_key("key"))
+
+
+def test_nodes_that_name_no_host_are_where_they_were_found(cluster, start, settings):
+    first = cluster.nodes[0]
+    endpoint = start(Proxy(first.port))
+    endpoint.reply_rewrites = {b"$9\r\n127.0.0.1\r\n": b"$-1\r\n"}
+    settings.CACHES = cluster.caches(endpoint.url)
+    assert all(is_free(name_on(cluster, node)) for node in cluster.nodes)
+
+
+@pytest.mark.parametrize(("host", "is_trusted"), [("127.0.0.1", True), ("example.com", False)])
+def test_tls_checks_the_host_name_if_told_to(start, settings, tmp_path, host, is_trusted):
+    server_options, tls = certificates(tmp_path, host)
+    port = free_port()
+    cluster = start(Cluster(shards=1, options=("--tls-port", port, *server_options)))
+    cluster.nodes[0].client.config_set("cluster-announce-port", port)
+    options = tls | {"ssl_check_hostname": True}
+    settings.CACHES = cluster.caches(f"rediss://127.0.0.1:{port}", CONNECTION_POOL_KWARGS=options)
+    if is_trusted:
+        hand_over()
+    else:
+        with pytest.raises(LockUnavailable, match="certificate verify failed"):
+            is_free("job")
 
 
 def test_a_slot_without_a_shard_is_an_outage_until_it_gets_one(start, settings):

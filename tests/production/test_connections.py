@@ -1,10 +1,9 @@
 """The alias's ways to reach Redis, and its client options."""
 
 import pytest
-import trustme
 
 from django_distlock import LockUnavailable, distlock
-from tests.production.helpers import await_subscriber, use_every_feature
+from tests.production.helpers import await_subscriber, certificates, use_every_feature
 from tests.support.holders import is_free, leftovers
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, free_port
@@ -13,13 +12,10 @@ from tests.support.servers import RedisServer, free_port
 @pytest.fixture
 def tls(start, tmp_path):
     """A server that also demands a client certificate, with its URL and the client's options."""
-    authority = trustme.CA()
-    ca, pem, port = str(tmp_path / "ca.pem"), str(tmp_path / "both.pem"), free_port()
-    authority.cert_pem.write_to_path(ca)
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
-    files = ["--tls-cert-file", pem, "--tls-key-file", pem, "--tls-ca-cert-file", ca]
-    server = start(RedisServer("--tls-port", port, *files))
-    return server, f"rediss://127.0.0.1:{port}/0", {"ssl_ca_certs": ca, "ssl_certfile": pem}
+    server_options, client_options = certificates(tmp_path)
+    port = free_port()
+    server = start(RedisServer("--tls-port", port, *server_options))
+    return server, f"rediss://127.0.0.1:{port}/0", client_options
 
 
 def test_tls(tls, settings):

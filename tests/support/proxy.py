@@ -6,9 +6,15 @@ import time
 from contextlib import suppress
 
 
+def _rewrite(data, rewrites):
+    for old, new in rewrites.items():
+        data = data.replace(old, new)
+    return data
+
+
 class Proxy:
     def __init__(self, port):
-        self._target = ("127.0.0.1", port)
+        self.target = ("127.0.0.1", port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
@@ -18,6 +24,9 @@ class Proxy:
         self.delay = 0  # Seconds before each reply.
         self.drop_messages = False
         self.faults = 0
+        self.rewrites = {}  # Bytes in requests, and what the server gets in their place.
+        self.reply_rewrites = {}
+        self.sent = bytearray()
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
@@ -46,7 +55,7 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 try:
-                    server = socket.create_connection(self._target)
+                    server = socket.create_connection(self.target)
                 except OSError:
                     client.close()
                     continue
@@ -59,7 +68,7 @@ class Proxy:
     def _pump(self, source, sink, passes, fault):
         with suppress(OSError):
             while data := source.recv(65536):
-                if not self.silent and passes(data, fault):
+                if not self.silent and (data := passes(data, fault)):
                     sink.sendall(data)
         self._shut(source)
         self._shut(sink)
@@ -71,7 +80,8 @@ class Proxy:
                 fault.append(rule[1])
                 self.faults += 1
                 break
-        return "swallow" not in fault
+        self.sent += data
+        return None if "swallow" in fault else _rewrite(data, self.rewrites)
 
     def _reply(self, data, fault):
         if "lose reply" in fault:
@@ -79,8 +89,8 @@ class Proxy:
         time.sleep(self.delay)
         if self.drop_messages and b"\r\nmessage\r\n" in data:
             self.faults += 1
-            return False
-        return True
+            return None
+        return _rewrite(data, self.reply_rewrites)
 
     @staticmethod
     def _shut(connection):

@@ -67,7 +67,10 @@ def _check_eviction(connection: Connection) -> Messages:
                     f"Redis has maxmemory-policy {policy[0]}, so it may drop a held lock "
                     "when its memory is full."
                 )
-                hint = "Set maxmemory-policy to noeviction, or keep locks on a server that has it."
+                hint = (
+                    "Set maxmemory-policy to noeviction. If it cannot be set, keep locks on a "
+                    "server that holds nothing else, watch evicted_keys, and silence this check."
+                )
                 return [checks.Warning(message, hint=hint, id="distlock.W003")]
     return []
 

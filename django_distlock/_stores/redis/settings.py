@@ -27,8 +27,7 @@ class Server(NamedTuple):
 
 def server_for(config: Config) -> Server:
     if config.cache is None:
-        _refuse_sharding('DISTLOCK["URL"]', config.options)
-        return Server('DISTLOCK["URL"]', urls_in(config.url), config.options)
+        return _from_url(config)
     source = f"CACHES[{config.cache!r}]"
     params: dict[str, Any] | None = settings.CACHES.get(config.cache)
     if params is None:
@@ -46,6 +45,17 @@ def urls_in(location: Any) -> list[str]:
     """Valkey's schemes become Redis's."""
     urls = location if isinstance(location, (list, tuple)) else re.split(_BETWEEN, str(location))
     return [re.sub("^valkey(?=s?://)", "redis", str(url).strip()) for url in urls]
+
+
+def _from_url(config: Config) -> Server:
+    source, options = 'DISTLOCK["URL"]', config.options
+    if stray := [key for key in options if not str(key).isupper()]:  # It would be ignored.
+        message = f'DISTLOCK["OPTIONS"] takes django-redis\'s options, and {stray[0]!r} is not one.'
+        hint = 'Put redis-py\'s own arguments under "CONNECTION_POOL_KWARGS".'
+        raise BadSetting(message, hint, "distlock.E003")
+    _refuse_sharding(source, options)
+    factory = _SENTINEL if options.get("SENTINELS") else _PLAIN
+    return Server(source, urls_in(config.url), {"CONNECTION_FACTORY": factory} | options)
 
 
 def _translate(source: str, backend: str, options: dict[str, Any]) -> dict[str, Any]:

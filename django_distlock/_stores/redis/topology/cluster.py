@@ -84,9 +84,10 @@ class ClusterTopology(Topology):
         self._silent_from.clear()
 
     def _connection_options(self) -> dict[str, Any]:
-        """Without those that are for redis-py's Cluster client."""
-        options: dict[str, Any] = cleanup_kwargs(**self._pool.connection_kwargs)
-        return options
+        """Without those for redis-py's Cluster client. Its filter once dropped TLS options too."""
+        given = self._pool.connection_kwargs
+        tls = {key: given[key] for key in given if key.startswith("ssl_")}
+        return {**cleanup_kwargs(**given), **tls}
 
     def _discover(self, bucket: int) -> Node:
         if not any(self._primaries):
@@ -117,11 +118,7 @@ class ClusterTopology(Topology):
     def _read_slots(self, source: Node) -> bool:
         """Return whether the source knows a primary for every bucket."""
         shards = [
-            (
-                first,
-                last,
-                [self._remap((host.decode() or source[0], port)) for host, port, *_ in at],
-            )
+            (first, last, [self._address(source, *node) for node in at])
             for first, last, *at in self._ask(source, "CLUSTER", "SLOTS")
         ]
         if shards:
@@ -131,6 +128,11 @@ class ClusterTopology(Topology):
                 for slot in self._slots
             ]
         return bool(shards) and all(self._primaries)
+
+    def _address(self, source: Node, host: bytes | None, port: int, *rest: object) -> Node:
+        """A node that names no host is at the address that was asked, as behind a balancer."""
+        node: Node = self._remap((host.decode() if host else source[0], port))
+        return node
 
     def _is_silent(self, node: Node) -> bool:
         """A node that refuses connections or commands costs no time, so it is not silent."""

@@ -3,7 +3,8 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from redis.sentinel import MasterNotFoundError, SentinelConnectionPool
+from redis import SSLConnection
+from redis.sentinel import MasterNotFoundError, SentinelConnectionPool, SentinelManagedSSLConnection
 from redis.utils import str_if_bytes
 
 from django_distlock._stores.redis.topology.discovery import Discovery
@@ -22,6 +23,8 @@ class SentinelTopology(Topology):
 
     def __init__(self, pool: SentinelConnectionPool) -> None:
         super().__init__(pool)
+        if pool.connection_class is SSLConnection:  # From rediss://, and unaware of Sentinel.
+            pool.connection_class = SentinelManagedSSLConnection
         self._manager, self._service = pool.sentinel_manager, pool.service_name
         self._discovery = Discovery(self._survey)
         self._primary: Hashable = None
