@@ -68,8 +68,10 @@ async def aget_or_set(
     backend = caches[cache]
     value = await backend.aget(key, _MISSING)
     if value is _MISSING:
+        # A KEY_FUNCTION must see what it sees under aget(), such as the connection's tenant.
+        lock = await sync_to_async(_lock)(cache, key, wait)
         try:
-            async with _lock(cache, key, wait) as lease:
+            async with lock as lease:
                 value = await backend.aget(key, _MISSING)
                 if value is _MISSING:
                     value = (

@@ -11,6 +11,9 @@ from tests.support.servers import DATABASE_SERVERS, NotInstalled, RedisServer
 
 pytest_plugins = ["django_distlock.testing.plugin"]
 
+# Each test process has its own servers, and its children must use the prefix that it does.
+os.environ.pop("PYTEST_XDIST_WORKER", None)
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -16,7 +16,7 @@ from django_distlock._core.lease import Lease
 from django_distlock._core.names import name_of
 from django_distlock._core.options import Options
 from django_distlock._core.request import Request
-from django_distlock._core.scopes import final_names
+from django_distlock._core.scopes import final_names, in_scope
 from django_distlock._leases.actors import current_actor
 from django_distlock._leases.holds import find_hold
 from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
@@ -62,7 +62,7 @@ class _ContextManager(Generic[Given]):
         raise NotImplementedError
 
     async def _enter(self, io: IO, site: str, frame: Frame) -> Given:
-        request = self._request(site)
+        request = await in_scope(io, self._request, site)
         block: Any = Block(io, request)
         try:
             lease: Any = await block.enter()
@@ -137,7 +137,7 @@ class Lock(_ContextManager[Lease]):
         return Request(names, self._options, site, instances, source)
 
     async def _locked(self, io: IO) -> bool:
-        questions = [IsHeld(name) for name in self._final_names()]
+        questions = [IsHeld(name) for name in await in_scope(io, self._final_names)]
         return any(map(unwrap, await io.execute(this_process().client, questions)))
 
     async def _acquire(self, io: IO, site: str) -> Lease:
@@ -146,7 +146,7 @@ class Lock(_ContextManager[Lease]):
             raise TypeError("atomic=True and refresh=True need a with block or a decorator.")
         if options.cooldown or options.keep_on_error:
             raise TypeError("cooldown= and keep_on_error= need a block, to see it succeed or fail.")
-        request, grants = self._request(site), []
+        request, grants = await in_scope(io, self._request, site), []
         try:
             for name in request.names:
                 grants.append(await request.obtain(io, name))

@@ -1,16 +1,23 @@
 """Keeps tenants apart. In the scope "acme", the lock "report" has the final name "@acme/report"."""
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeVar
 
 from django.apps import apps
 from django.conf import settings
+from django.core.exceptions import SynchronousOnlyOperation
 from django.core.signals import setting_changed
 from django.db import connections
 from django.dispatch import receiver
 
 from django_distlock._core.names import LONGEST_NAME, label_of
+from django_distlock._leases.actors import running_loop
+from django_distlock._leases.io import IO
 from django_distlock.conf import get_config
+
+T = TypeVar("T")
 
 _LONGEST_SCOPE = 200
 LONGEST_FINAL_NAME = LONGEST_NAME + 3 * _LONGEST_SCOPE + 2
@@ -22,8 +29,23 @@ def final_names(names: list[str], scoped: bool) -> list[str]:
     """Takes and gives them sorted: one order for all, so that several names cannot deadlock."""
     if get_config().scope is None:
         return names
+    if scoped and running_loop() and uses_django_tenants():
+        raise SynchronousOnlyOperation(
+            "django-tenants does not show the tenant to async code, so the lock's scope is "
+            "unknown here. Use the async form, or sync_to_async."
+        )
     scope = current_scope().replace("%", "%25").replace("/", "%2F") if scoped else ""
     return sorted(_final_name(name, scope) for name in names)
+
+
+async def in_scope(io: IO, function: Callable[..., T], *args: Any) -> T:
+    """Call what needs final names: in a thread, if the scope cannot be read on the event loop."""
+    try:
+        return function(*args)
+    except SynchronousOnlyOperation:
+        if io.blocking:
+            raise
+    return await io.run(partial(function, *args), uses_orm=True)
 
 
 def given_name(final_name: str) -> str:
@@ -43,12 +65,10 @@ def current_scope() -> str:
 
 def current_tenant() -> str:
     """Whose a task or a stored result is. Under django-tenants that needs no ``SCOPE``."""
-    if get_config().scope or not uses_django_tenants():
-        return current_scope()
-    from django_tenants.utils import get_public_schema_name, get_tenant_database_alias
-
-    schema: str = getattr(connections[get_tenant_database_alias()], "schema_name", "")
-    return "" if schema == get_public_schema_name() else schema
+    scope = current_scope()
+    schema = _current_schema() if uses_django_tenants() else ""
+    # A scope may span schemas, as a region does.
+    return f"{scope}/{schema}" if scope and schema and scope != schema else scope or schema
 
 
 def uses_django_tenants() -> bool:
@@ -70,6 +90,13 @@ def tenant_apps() -> set[str]:
         for app in apps.get_app_configs()
         if app.name in entries or f"{type(app).__module__}.{type(app).__name__}" in entries
     }
+
+
+def _current_schema() -> str:
+    from django_tenants.utils import get_public_schema_name, get_tenant_database_alias
+
+    schema: str = getattr(connections[get_tenant_database_alias()], "schema_name", "")
+    return "" if schema == get_public_schema_name() else schema
 
 
 def _final_name(name: str, scope: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from django.core.signals import setting_changed
+from django.db.models.signals import post_migrate
 from django.dispatch import receiver
 
 from django_distlock._leases.client import Client
@@ -65,3 +66,10 @@ def _forget_process(*, setting: str, **kwargs: object) -> None:
     # Leases that are held stay with the old store, which goes on renewing them.
     if old and not old.waiting_room.waiters and not old.renewer.grants():
         old.close()
+
+
+@receiver(post_migrate)
+def _follow_test_database(**kwargs: object) -> None:
+    """A test process may have taken a lock before it was given a database of its own."""
+    if worker_suffix():
+        _forget_process(setting="DISTLOCK")
