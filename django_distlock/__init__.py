@@ -3,11 +3,12 @@
 from django_distlock._core.api import distlock, force_release
 from django_distlock._core.lease import Lease
 from django_distlock._leases.inspection import held_locks
-from django_distlock.exceptions import LockBusy, LockError, LockLost, LockUnavailable
+from django_distlock.exceptions import LockBusy, LockDeadlock, LockError, LockLost, LockUnavailable
 
 __all__ = [
     "Lease",
     "LockBusy",
+    "LockDeadlock",
     "LockError",
     "LockLost",
     "LockUnavailable",

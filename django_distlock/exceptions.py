@@ -1,3 +1,6 @@
+from collections.abc import Sequence
+
+
 class LockError(Exception):
     """The root of every error about a lock."""
 
@@ -15,6 +18,27 @@ class LockBusy(LockError):
 
     def __str__(self) -> str:
         return f"Lock {self.name!r} is held by {self.holder}."
+
+
+class LockDeadlock(LockBusy):
+    """Blocks were waiting for each other, and this one gave way. The body did not run.
+
+    ``cycle`` has a pair for each lock: its name and its holder, who waits for the next.
+    It starts with the lock that was asked for, and ends with one that this caller holds.
+    """
+
+    def __init__(
+        self, name: str, holder: str = "another caller", cycle: Sequence[tuple[str, str]] = ()
+    ) -> None:
+        super().__init__(name, holder)
+        self.cycle = tuple(cycle) or ((name, holder),)
+
+    def __str__(self) -> str:
+        links = ", which waits for ".join(f"{name!r}, held by {by}" for name, by in self.cycle)
+        return (
+            f"Deadlock: this caller waits for {links}, which is this caller. "
+            "Take the locks in one order everywhere, or name them in one distlock() call."
+        )
 
 
 class LockUnavailable(LockError):

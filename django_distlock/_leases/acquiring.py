@@ -7,6 +7,7 @@ from math import inf
 from time import monotonic
 from typing import Any
 
+from django_distlock._leases import tracing
 from django_distlock._leases.actors import running_loop
 from django_distlock._leases.grant import Grant, Terms, ending
 from django_distlock._leases.io import IO
@@ -15,8 +16,8 @@ from django_distlock._leases.releasing import abandon
 from django_distlock._leases.waiting import Waiter
 from django_distlock._stores.base import Handoff, NotDurable
 from django_distlock._stores.operations import Acquire, Busy, Operation
-from django_distlock.exceptions import LockBusy, LockUnavailable
-from django_distlock.signals import lock_acquired, lock_busy
+from django_distlock.exceptions import LockBusy, LockDeadlock, LockUnavailable
+from django_distlock.signals import lock_acquired, lock_busy, logger
 
 _SLOW_GRANTS = 3
 
@@ -38,18 +39,27 @@ async def acquire(
 ) -> Grant:
     """Queue for the name, or ask for it with the operation that ``instead`` makes for an owner."""
     client, owner, asked = process.client, process.client.new_owner(), monotonic()
-    grant = None
+    grant = trace = None
+    if tracing.INSTALLED and tracing.is_on():
+        trace = tracing.Trace(name, terms.label, terms.description.kind)
     try:
         token, started = await _win(io, process, name, owner, terms, give_up_at, instead)
         grant = Grant(client, name, owner, terms, token, started)
         process.renewer.add(grant)
+        if trace:
+            grant.trace = trace
+            trace.hold(token)
         if lock_acquired.has_audience():
             waited = monotonic() - asked
             await io.run(partial(lock_acquired.announce, **grant.details(), waited=waited))
         return grant
     except Refused:
+        if trace:
+            trace.end("busy")
         raise
-    except LockBusy:
+    except LockBusy as error:
+        if trace:
+            trace.fail(error)
         if lock_busy.has_audience():
             details = {"name": name, "label": terms.label, "kind": terms.description.kind}
             await io.run(partial(lock_busy.announce, **details, waited=monotonic() - asked))
@@ -58,6 +68,8 @@ async def acquire(
         if grant:
             grant.end()
         await abandon(io, client, [ending(name, owner, terms.fallback)], error)
+        if trace:
+            trace.fail(error)
         raise
 
 
@@ -72,7 +84,8 @@ async def _win(
 ) -> tuple[int, float]:
     """Return the token, and a time no later than the start of its lease."""
     room, lease, mailbox = process.waiting_room, terms.first_lease, io.mailbox()
-    has_queued, slow_grants, obstacle = False, 0, ""
+    has_queued, slow_grants = False, 0
+    obstacle: LockBusy | None = None  # Why waiting is of no use. One last try leaves the queue.
     # Registered before asking, as a hand-off can arrive ahead of the reply.
     waiter = room.waiters[owner] = Waiter(name, terms, mailbox.put)
     try:
@@ -97,15 +110,21 @@ async def _win(
             elif instead:
                 raise Refused(reply)
             elif reply.holder:
-                raise LockBusy(name, obstacle or reply.holder.describe_hold())
+                if isinstance(obstacle, LockDeadlock):
+                    logger.warning("%s", obstacle)  # on_busy or a retry may swallow the error.
+                raise obstacle or LockBusy(name, reply.holder.describe_hold())
             elif io.blocking and (obstacle := _blocked_task(process, name, terms)):
                 continue
 
+            if not has_queued:
+                process.watcher.watch_wait(waiter)
             has_queued = True
             room.keep_place(waiter, reply.next_end if isinstance(reply, Busy) else inf)
             patience = None if give_up_at == inf else max(0.0, give_up_at - monotonic())
-            handoff: Handoff | None = await mailbox.take(patience)
-            if handoff and address and address.direct and isinstance(reply, Busy):
+            handoff: Handoff | LockDeadlock | None = await mailbox.take(patience)
+            if isinstance(handoff, LockDeadlock):
+                obstacle = handoff
+            elif handoff and address and address.direct and isinstance(reply, Busy):
                 # The lease began at the grant, however late we hear of it.
                 now, queued_for = monotonic(), (handoff.granted_at - reply.asked_at) / 1e6
                 started = min(now, sent + queued_for)
@@ -113,12 +132,13 @@ async def _win(
                     return handoff.token, started
     finally:
         del room.waiters[owner]
+        obstacle = handoff = None  # Or the error's traceback would refer back to it.
 
 
-def _blocked_task(process: Process, name: str, terms: Terms) -> str:
-    """Describe the tasks in the way, if they cannot run while this thread waits for them."""
+def _blocked_task(process: Process, name: str, terms: Terms) -> LockBusy | None:
+    """An error, if the tasks in the way cannot run while this thread waits for them."""
     if not (loop := running_loop()):
-        return ""
+        return None
     grants = [
         each.terms for each in process.renewer.grants() if each.name == name and each.terms.renew
     ]
@@ -133,5 +153,6 @@ def _blocked_task(process: Process, name: str, terms: Terms) -> str:
         and task.get_loop() is loop
     ]
     if len(kinds) >= (terms.limit or inf) or set(kinds) - {terms.description.kind}:
-        return "a task of this event loop, which waiting here would block; use async with"
-    return ""
+        holder = "a task of this event loop, which waiting here would block; use async with"
+        return LockBusy(name, holder)
+    return None

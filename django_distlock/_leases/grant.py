@@ -1,4 +1,6 @@
 import os
+import sys
+import threading
 import warnings
 from dataclasses import dataclass
 from math import inf
@@ -8,6 +10,7 @@ from weakref import ref
 
 from django_distlock._leases.actors import Actor
 from django_distlock._leases.client import Client
+from django_distlock._leases.tracing import Trace
 from django_distlock._stores.operations import Release, Transfer
 from django_distlock._stores.records import Description
 from django_distlock.signals import logger
@@ -58,13 +61,16 @@ class Grant:
         "deadline",
         "ended",
         "final_deadline",
+        "greenlet",
         "name",
         "owner",
         "renew_at",
         "started",
         "successor",
         "terms",
+        "thread",
         "token",
+        "trace",
     )
 
     def __init__(
@@ -80,6 +86,9 @@ class Grant:
         self.final_deadline = inf if terms.max_hold is None else started + terms.max_hold
         self.renew_at = started + terms.ttl / 3 if terms.renew else inf
         self.successor = terms.fallback
+        self.thread = threading.get_ident()
+        self.greenlet = ref(gevent.getcurrent()) if (gevent := sys.modules.get("gevent")) else None
+        self.trace: Trace | None = None
         self._lost = False
         self._loss_unreported = [True]
         self._registry: dict[str, ref[Grant]] = {}

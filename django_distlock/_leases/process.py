@@ -1,4 +1,4 @@
-"""What each process has one of: a client of the store, a renewer and a waiting room."""
+"""What each process has one of: a client of the store, a renewer, a waiting room, a watcher."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from django.dispatch import receiver
 from django_distlock._leases.client import Client
 from django_distlock._leases.renewal import Renewer
 from django_distlock._leases.waiting import WaitingRoom
+from django_distlock._leases.watching import Watcher
 from django_distlock._stores import open_store
 from django_distlock._stores.base import Store
 from django_distlock._support.parallel_tests import worker_suffix
@@ -21,13 +22,15 @@ from django_distlock.conf import get_config
 class Process:
     def __init__(self, store: Store) -> None:
         self.client = Client(store)
-        self.renewer = Renewer(store.session())
-        self.waiting_room = WaitingRoom(self.client)
+        self.waiting_room = room = WaitingRoom(self.client)
+        self.watcher: Watcher = Watcher(self.client, lambda: self.renewer.grants(), room.waiters)
+        self.renewer = Renewer(store.session(), self.watcher.look_by)
 
     def close(self) -> None:
         """End the threads and connections. Any later use starts what it needs again."""
         if self.client.pid == os.getpid():
             self.renewer.stop()
+            self.watcher.stop()
             self.waiting_room.stop()
             self.client.close()
 

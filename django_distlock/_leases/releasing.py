@@ -24,12 +24,18 @@ async def release(io: IO, grants: Sequence[Grant]) -> Grant | None:
     lost = next((grant for grant in grants if grant.lost), None)
     endings = [ending(each.name, each.owner, None if lost else each.successor) for each in grants]
     # A lease is often lost because the store is silent, and then there is little to wait for.
-    replies = await io.execute(grants[0].client, endings, _CLEANUP_PATIENCE if lost else 0)
+    try:
+        replies = await io.execute(grants[0].client, endings, _CLEANUP_PATIENCE if lost else 0)
+    except BaseException:
+        _end_traces(grants, "interrupted")
+        raise
     for grant, reply in zip(grants, replies, strict=True):
         if isinstance(reply, LockUnavailable):
             logger.warning("%r could not be released, and will expire. %s", grant.name, reply)
         elif not reply:
             grant.mark_lost()
+        if grant.trace:
+            _end_traces([grant], "released")
         if grant.lost:
             lost = grant
             if grant.claim_loss_report():
@@ -58,6 +64,8 @@ async def detach(io: IO, grants: Sequence[Grant], ttl: float) -> list[str]:
         releases = [Release(t.name, owner) for t in transfers for owner in (t.owner, t.new_owner)]
         await abandon(io, client, releases, error)
         raise
+    finally:
+        _end_traces(grants, "detached")
     return [transfer.new_owner for transfer in transfers]
 
 
@@ -67,3 +75,9 @@ async def abandon(
     """Give up whatever a failed or cancelled request may have been granted."""
     io = DESTROYED if isinstance(cause, GeneratorExit) else io
     await io.dispatch(client, endings, _CLEANUP_PATIENCE)
+
+
+def _end_traces(grants: Sequence[Grant], outcome: str) -> None:
+    for grant in grants:
+        if grant.trace:
+            grant.trace.end("lost" if grant.lost else outcome)

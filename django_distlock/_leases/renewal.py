@@ -1,6 +1,6 @@
 """Renews every lease of this process from one thread, in batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from time import monotonic
 from typing import Any
@@ -8,6 +8,7 @@ from weakref import ref
 
 from django_distlock._leases.client import run_unattended
 from django_distlock._leases.grant import Grant, deadline_of
+from django_distlock._leases.watching import LONG_HOLD
 from django_distlock._stores.base import Session
 from django_distlock._stores.operations import Renew
 from django_distlock._support.threads import STOP, Daemon, Inbox, NoThread, Timer
@@ -20,6 +21,7 @@ _PATIENCE = 1 / 5  # Leaves time to reconnect after a silent connection.
 _RETRY = 1 / 20
 
 _LONGEST_RETRY = 0.25
+_WATCHER_DELAY = 0.5  # Keeps frequent renewals from waking it as often.
 
 
 class LossReporter(Daemon):
@@ -39,16 +41,17 @@ class LossReporter(Daemon):
 
 
 class Renewer(Timer):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, look_by: Callable[[float], None]) -> None:
         super().__init__()
         self._session = session
+        self._look_by = look_by  # Has the watcher look at long holds.
         self._reporter = LossReporter()
         self._failing = False
         self._grants: dict[str, ref[Grant]] = {}
 
     def add(self, grant: Grant) -> None:
         grant.join(self._grants)
-        self.wake_by(min(grant.renew_at, grant.deadline))
+        self.wake_by(min(grant.renew_at, grant.deadline, grant.started + LONG_HOLD))
 
     def grants(self) -> list[Grant]:
         return [grant for weak in self._grants.copy().values() if (grant := weak())]
@@ -56,6 +59,8 @@ class Renewer(Timer):
     def tick(self) -> float:
         grants = [grant for grant in self.grants() if self._still_held(grant)]
         now = monotonic()
+        if grants:
+            self._look_by(max(now + _WATCHER_DELAY, min(g.started for g in grants) + LONG_HOLD))
         due = [grant for grant in grants if grant.renew_at - grant.terms.ttl * _EARLY <= now]
         if any(grant.renew_at <= now for grant in due):
             # The shortest lease sets the pace, until a longer one is half gone and needs its own.

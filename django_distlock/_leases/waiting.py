@@ -12,7 +12,7 @@ from django_distlock._leases.grant import Terms
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.operations import Address, CheckIn
 from django_distlock._support.threads import NoThread, Timer
-from django_distlock.exceptions import LockUnavailable
+from django_distlock.exceptions import LockDeadlock, LockUnavailable
 
 _INTERVAL = 0.5
 _INTERVAL_WITHOUT_MESSAGES = 0.05
@@ -23,8 +23,11 @@ _OWNERS_PER_CHECK_IN = 500
 class Waiter:
     name: str
     terms: Terms
-    wake: Callable[[Handoff | None], object]  # None means "ask again".
+    wake: Callable[[Handoff | LockDeadlock | None], object]  # None means "ask again".
     queued: bool = False
+    # If it holds other locks: where it waits, and when that will have been long.
+    thread: int = 0
+    long_at: float = inf
 
 
 class WaitingRoom(Timer):

@@ -1,7 +1,9 @@
 from dataclasses import dataclass
 from html.parser import HTMLParser
+from io import StringIO
 
 from django.contrib.messages import get_messages
+from django.core.management import call_command
 
 from django_distlock import held_locks
 
@@ -25,6 +27,12 @@ AWKWARD_NAMES = {
     "🔒" * 999 + "b": "🔒" * 999 + "b",
     "\0" * 1000: r"\x00" * 1000,
 }
+
+
+def manage(*arguments):
+    output = StringIO()
+    call_command("distlock", *arguments, stdout=output)
+    return output.getvalue()
 
 
 def held_names():

@@ -2,24 +2,17 @@ import json
 import os
 import time
 from datetime import datetime
-from io import StringIO
 
 import pytest
-from django.core.management import CommandError, call_command
+from django.core.management import CommandError
 from django.db import transaction
 
 from django_distlock import LockLost, distlock, held_locks
 from django_distlock.management import pruning
 from django_distlock.models import Fence
-from tests.operations.helpers import AWKWARD_NAMES, held_names
+from tests.operations.helpers import AWKWARD_NAMES, held_names, manage
 from tests.project.models import Account
 from tests.support.processes import hear, tell
-
-
-def manage(*arguments):
-    output = StringIO()
-    call_command("distlock", *arguments, stdout=output)
-    return output.getvalue()
 
 
 def test_list_prints_a_line_per_holder(take):
