@@ -190,7 +190,7 @@ def hold_many(count):
 def test_many_locks_share_one_thread_and_batch_their_renewals(spawn, start, settings):
     server = start(RedisServer())
     settings.CACHES = server.caches()
-    assert spawn(hold_many, 3000).hear() == (2, 0)
+    assert spawn(hold_many, 3000).hear() == (3, 0)  # Its own, the renewer and the watcher.
     assert len(server.client.client_list()) == 3  # Ours, the holder's, and its renewer's.
     stats = server.client.info("commandstats")
     renewals = stats["cmdstat_pexpireat"]["calls"] - 3000

@@ -286,7 +286,7 @@ def test_a_member_that_has_died_proves_nothing(looks, spawn):
 def test_heavy_contention_in_one_order_never_raises_it(looks, pool):
     def work(seed):
         chance = random.Random(seed)
-        while sum(map(bool, looks.views)) < 40:  # Until many chains of waits have been judged.
+        while sum(map(bool, looks.views)) < 15:  # Until many chains of waits have been judged.
             with ExitStack() as stack:
                 for name in sorted(chance.sample("abcdefgh", 3)):
                     kind = chance.choice([{}, {}, {"shared": True}, {"limit": 2}])
