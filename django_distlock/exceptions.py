@@ -63,3 +63,20 @@ class LockLost(LockError):
 
 class NameTooLong(LockError, ValueError):
     """Often a visitor's doing, through a URL or a form, so the middleware answers it with 400."""
+
+
+class _RefusedWrite(LockError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(name, message)
+        self.name = name
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+class LockNotHeld(_RefusedWrite):
+    """A row of a ``require_lock`` model was to be written without its lock. Nothing was written."""
+
+
+class StaleInstance(_RefusedWrite):
+    """An instance to be saved had not been read under its lock. Nothing was written."""

@@ -1,12 +1,8 @@
-from contextlib import suppress
-
-from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.template import TemplateDoesNotExist
-from django.template.loader import render_to_string
-from django.utils.cache import add_never_cache_headers, patch_vary_headers
+from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 from django.utils.translation import gettext as _
 
+from django_distlock._support.responses import ERROR_PAGE, error_response
 from django_distlock._transactions import guard
 from django_distlock.exceptions import LockBusy, LockLost, LockUnavailable, NameTooLong
 from django_distlock.signals import logger
@@ -25,7 +21,7 @@ class LockErrorMiddleware(MiddlewareMixin):
     unavailable_status = 503
     name_too_long_status = 400
     retry_after = 1
-    template_name = "django_distlock/lock_error.html"
+    template_name = ERROR_PAGE
 
     def process_request(self, request: HttpRequest) -> None:
         guard.progress.set(guard.Progress())
@@ -59,13 +55,4 @@ class LockErrorMiddleware(MiddlewareMixin):
         return response
 
     def _respond(self, request: HttpRequest, status: int, code: str, detail: str) -> HttpResponse:
-        body = {"error": code, "detail": detail}
-        response: HttpResponse = JsonResponse(body, status=status)
-        if request.get_preferred_type(["application/json", "text/html"]) == "text/html":
-            # A project that serves only an API may have no templates.
-            with suppress(TemplateDoesNotExist):
-                page = render_to_string(self.template_name, body | {"status": status}, request)
-                response = HttpResponse(page, status=status)
-        patch_vary_headers(response, ["Accept"])
-        add_never_cache_headers(response)
-        return response
+        return error_response(request, status, code, detail, self.template_name)

@@ -18,6 +18,22 @@ class Fence(models.Model):
         return self.digest
 
 
+class OnceRecord(models.Model):
+    """Work that has been done, and its result. See ``once/_records.py``."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    # Not a JSONField: PostgreSQL's refuses a NUL character, and reorders an object's keys.
+    result = models.TextField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        db_table = "django_distlock_once"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest
+
+
 class _NoRows(models.Manager["HeldLock"]):
     def get_queryset(self) -> models.QuerySet["HeldLock"]:
         return super().get_queryset().none()

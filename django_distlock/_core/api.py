@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-from django.db.models import Model
+from django.db.models import Manager, Model, QuerySet
 
+from django_distlock._core.first_free import FirstFree
 from django_distlock._core.handles import Detached
 from django_distlock._core.lock import Lock
 from django_distlock._core.names import Target, Targets, flatten, name_of
@@ -17,6 +18,7 @@ from django_distlock._support.durations import Duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
+M = TypeVar("M", bound=Model)
 
 Handle = dict[str, Any]
 
@@ -70,6 +72,24 @@ class _Distlock:
         if len(names) == 1 and _is_function(names[0]):
             return Lock(None, parsed)(names[0])
         return Lock(flatten(names) if names else None, parsed)
+
+    def first_free(
+        self, queryset: QuerySet[M] | Manager[M], /, **options: Unpack[Keywords]
+    ) -> FirstFree[M]:
+        """Lock the first row that nobody holds, in a ``with`` or ``async with`` block.
+
+            with distlock.first_free(Job.objects.filter(state="new"), atomic=True) as job:
+                ...
+
+        The block gets the row as it is under the lock, or None if there is no such row.
+
+        Args:
+            queryset: The rows to choose from. If it has no order, they are tried by primary key.
+            **options: As for ``distlock``. ``using`` is by default the database that the rows
+                are written to. ``wait`` is how long to keep looking while every row is held,
+                and is 0 by default.
+        """
+        return FirstFree(queryset, options)
 
     def resume(
         self, handle: Handle, /, *, keep_on_error: bool = False, **options: Unpack[Keywords]

@@ -39,6 +39,7 @@ class NameTemplate:
         what: str = "lock name",
     ) -> None:
         self._template = template
+        self._what = what
         try:
             self._parts = list(_FORMATTER.parse(template))
         except ValueError as error:
@@ -66,7 +67,7 @@ class NameTemplate:
         return "".join(pieces)
 
     def _value(self, field: str, arguments: dict[str, Any]) -> Any:
-        where = f"{{{field}}} in the lock name {self._template!r}"
+        where = f"{{{field}}} in the {self._what} {self._template!r}"
         try:
             value, _ = _FORMATTER.get_field(field, (), arguments)
         except (AttributeError, LookupError) as error:

@@ -43,7 +43,8 @@ class Hold:
 
     def __init__(self, grant: Grant) -> None:
         self.grant = grant
-        self.fenced_on: tuple[str, ...] = ()
+        # By database: the moment at which the outermost open atomic=True block began.
+        self.fenced_on: dict[str, int] = {}
         # The thread in which a task has a block open through sync_to_async.
         self.lent_to: threading.Thread | None = None
         key = (grant.client.pid, grant.terms.actor)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from itertools import count
 
 from django.db import DatabaseError, connections, transaction
 
@@ -6,6 +7,9 @@ from django_distlock._leases import confirming
 from django_distlock._leases.holds import Hold
 from django_distlock._transactions import fence, guard, hooks
 from django_distlock.exceptions import LockLost
+
+# Puts this process's blocks and reads in order, with none of the ties that a clock has.
+next_moment = count().__next__
 
 
 class FencedTransaction:
@@ -34,7 +38,7 @@ class FencedTransaction:
     def begin(self) -> None:
         self._atomic.__enter__()
         for hold in self._stamped:
-            hold.fenced_on += (self._using,)
+            hold.fenced_on[self._using] = next_moment()
 
     def reserve_sqlite(self) -> None:
         """A deferred SQLite transaction that reads first fails if anyone else writes meanwhile."""
@@ -51,7 +55,7 @@ class FencedTransaction:
 
     def end(self, error: BaseException | None) -> None:
         for hold in self._stamped:
-            hold.fenced_on = tuple(alias for alias in hold.fenced_on if alias != self._using)
+            hold.fenced_on.pop(self._using, None)
         if error is None:
             self._atomic.__exit__(None, None, None)
         else:

@@ -2,7 +2,8 @@ import time
 
 from django.db import connections, transaction
 
-from django_distlock.models import Fence
+from django_distlock._support.database_time import DatabaseNow
+from django_distlock.models import Fence, OnceRecord
 
 BATCH = 500
 
@@ -26,4 +27,14 @@ def prune_fences(using: str, age: float) -> int:
                 idle = old.filter(pk__in=batch).select_for_update(skip_locked=True)
                 batch = list(idle.values_list("pk", flat=True))
             deleted += old.filter(pk__in=batch).delete()[0]
+    return deleted
+
+
+def prune_once_records(using: str) -> int:
+    """Delete the records that are past their ``keep``, and return how many."""
+    expired = OnceRecord.objects.using(using).filter(expires_at__lte=DatabaseNow())
+    deleted = 0
+    while batch := list(expired.values_list("pk", flat=True)[:BATCH]):
+        # Still filtered by time, since a call may have stored a new record under the key.
+        deleted += expired.filter(pk__in=batch).delete()[0]
     return deleted

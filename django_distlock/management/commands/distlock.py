@@ -15,7 +15,7 @@ from django_distlock._leases.inspection import evict
 from django_distlock._stores.records import Holder
 from django_distlock._support.display import duration, from_printable, printable
 from django_distlock._support.durations import seconds
-from django_distlock.management.pruning import prune_fences
+from django_distlock.management.pruning import prune_fences, prune_once_records
 from django_distlock.management.supervising import supervise
 
 # The first three follow sysexits.h, and the others the shell.
@@ -37,7 +37,7 @@ class _ActionParser(CommandParser):
 
 
 class Command(BaseCommand):
-    help = "List or force-release locks, run a command under one, or prune the fence table."
+    help = "List or force-release locks, run a command under one, or prune old rows."
     requires_system_checks = []  # A fault elsewhere must not keep an operator from a stuck lock.
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -72,10 +72,8 @@ class Command(BaseCommand):
         add("--limit", type=int, help="let this many run at once")
         add("--grace", type=float, default=5, help="seconds from SIGTERM to SIGKILL (default: 5)")
 
-        add = action(
-            "prune", "Delete the fence rows of names that are no longer used."
-        ).add_argument
-        add("--older-than", type=float, default=7, metavar="DAYS", help="default: 7")
+        add = action("prune", "Delete unused fence rows and expired once records.").add_argument
+        add("--older-than", type=float, default=7, metavar="DAYS", help="for fences (default: 7)")
         add("--database", choices=tuple(connections), default=DEFAULT_DB_ALIAS)
 
     def handle(self, *args: Any, action: str, **options: Any) -> None:
@@ -131,10 +129,13 @@ class Command(BaseCommand):
             raise CommandError(f"--older-than must be from 0 to 3650 days, not {older_than:g}.")
         try:
             count = prune_fences(database, older_than * _DAY)
+            records = prune_once_records(database)
         except DatabaseError as error:
             raise CommandError(f"Cannot prune the database {database!r}: {error}") from error
         if options["verbosity"]:
             self.stdout.write(f"Deleted {count} fence {'row' if count == 1 else 'rows'}.")
+            if records:
+                self.stdout.write(f"Deleted {records} once record{'' if records == 1 else 's'}.")
 
 
 def _record(held: Holder) -> dict[str, Any]:

@@ -1,0 +1,125 @@
+"""What ``distlock.first_free(...)`` returns."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import Any, TypeVar
+from weakref import ref
+
+from django.db.models import Manager, Model, QuerySet
+
+from django_distlock._core.block import Block
+from django_distlock._core.entries import Entry, Frame
+from django_distlock._core.lock import _ContextManager
+from django_distlock._core.options import Keywords, Options, distlock_options
+from django_distlock._core.request import Request
+from django_distlock._core.rows import keys_by_name, primary_of
+from django_distlock._core.scopes import final_names
+from django_distlock._leases.actors import current_actor
+from django_distlock._leases.holds import find_hold
+from django_distlock._leases.io import IO
+from django_distlock._leases.process import this_process
+from django_distlock._stores.operations import ListHolders
+from django_distlock.exceptions import LockBusy
+
+M = TypeVar("M", bound=Model)
+
+# The first batch is enough for a small pool of workers. Each further one is twice as large.
+FIRST_BATCH, LARGEST_BATCH = 16, 512
+_POLL = 0.1
+
+
+class _NoLongerMatches(Exception):
+    """Ends a row's block as a failure, so that no cool-down starts."""
+
+
+class FirstFree(_ContextManager[M | None]):
+    """Can be kept and shared, as a ``Lock`` can. Each entry searches anew."""
+
+    def __init__(self, queryset: QuerySet[M] | Manager[M], keywords: Keywords) -> None:
+        if keywords.keys() & {"key", "on_busy"}:
+            raise TypeError("first_free takes no key= or on_busy=. With no free row it gives None.")
+        rows = _checked(queryset)
+        # The row is always read again, so refresh= is a given, and using= needs no atomic=.
+        given: Any = {"wait": 0} | keywords | {"refresh": True}
+        options = distlock_options(**given)
+        self._rows = rows if rows.ordered else rows.order_by("pk")
+        self._patience = options.wait if isinstance(options.wait, (int, float)) else inf
+        self._options = replace(options, wait=0, refresh=False)
+        self._entries = []
+
+    async def _enter(self, io: IO, site: str, frame: Frame) -> M | None:
+        if self._options.atomic and not io.blocking:
+            raise TypeError("atomic=True needs synchronous code, as Django's transactions do.")
+        rows = self._rows.using(self._options.using or primary_of(self._rows))
+        search = _Search(io, rows, replace(self._options, using=rows.db), site)
+        give_up_at = monotonic() + self._patience
+        while not (found := await search.run()) and search.met_rows and monotonic() < give_up_at:
+            await io.mailbox().take(max(0, min(_POLL, give_up_at - monotonic())))
+        block, row = found or (None, None)
+        self._entries.append(Entry(frame, ref(current_actor()), block))
+        return row
+
+
+class _Search:
+    def __init__(self, io: IO, rows: QuerySet[Any], options: Options, site: str) -> None:
+        self._io = io
+        self._rows = rows
+        self._options = options
+        self._site = site
+        self.met_rows = False
+
+    async def run(self) -> tuple[Block, Any] | None:
+        passed: list[Any] = []
+        size = FIRST_BATCH
+        while True:
+            # An offset would skip rows, since others finish those ahead of it meanwhile.
+            rest = self._rows.exclude(pk__in=passed) if passed else self._rows
+            batch = await self._io.run(partial(keys_by_name, rest, size), uses_orm=True)
+            self.met_rows = bool(passed or batch)
+            if not batch:
+                return None
+            for name, key in (await self._not_held(batch)).items():
+                with suppress(LockBusy, _NoLongerMatches):
+                    return await self._take(name, key)
+            passed += batch.values()
+            size = min(2 * size, LARGEST_BATCH)
+
+    async def _not_held(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """One question about all of them spares an attempt for each worker that is ahead."""
+        options, actor = self._options, current_actor()
+        keys = {final_names([name], options.scoped)[0]: key for name, key in batch.items()}
+        taken = set()
+        if options.limit == 1:  # Otherwise a holder may leave room.
+            holders = await self._io.ask(this_process().client, ListHolders(list(keys)))
+            taken = {holder.name for holder in holders}
+        return {
+            name: key for name, key in keys.items() if not (name in taken or find_hold(actor, name))
+        }
+
+    async def _take(self, name: str, key: Any) -> tuple[Block, Any]:
+        block = Block(self._io, Request([name], self._options, self._site))
+        await block.enter()
+        try:
+            row = await self._io.run(self._rows.filter(pk=key).first, uses_orm=True)
+            if row is None:
+                raise _NoLongerMatches
+        except BaseException as error:
+            await block.exit(error)
+            raise
+        return block, row
+
+
+def _checked(queryset: Any) -> QuerySet[Any]:
+    if not isinstance(queryset, (QuerySet, Manager)):
+        kind = type(queryset).__name__
+        raise TypeError(f"first_free takes a queryset, such as Job.objects.all(), not a {kind}.")
+    rows: Any = queryset.all()
+    if rows.query.is_sliced or rows.query.combinator or rows._fields is not None:
+        raise TypeError(
+            "first_free reads each row again by its key, so it needs a queryset of instances "
+            "that can still be filtered: no slice, union() or values()."
+        )
+    return rows  # type: ignore[no-any-return]

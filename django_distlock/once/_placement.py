@@ -1,0 +1,77 @@
+"""Refuses a place for ``idempotent`` in which a replay would skip a check that it can see."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from django.http import HttpRequest
+
+from django_distlock._core.name_templates import view_class_of
+
+_BEFORE_REST_FRAMEWORK = (
+    "Here idempotent would run before REST framework's authentication, permissions and "
+    "throttles, and a replay would skip them. Put it on the handler, such as post() or create(), "
+    "or below @api_view."
+)
+_BEFORE_ACCESS_CHECK = (
+    "Here idempotent would run before the view's login or permission check, and a replay would "
+    "skip it. Put it below such decorators, and on a class's post() rather than on all of it."
+)
+
+
+def check_view(view: Any) -> None:
+    if isinstance(view, type):
+        raise TypeError(
+            f"idempotent decorates a handler such as {view.__name__}.post, not a class."
+        )
+    if _checks_access(view):
+        raise TypeError(_BEFORE_ACCESS_CHECK)
+    if view_class := view_class_of(view):
+        _check_whole_class(view_class)
+
+
+def find_request(view: Any, args: tuple[Any, ...]) -> Any:
+    """It is the first argument of a function, and the second of a method."""
+    position = next((n for n, each in enumerate(args[:2]) if _is_request(each)), None)
+    if position is None:
+        raise TypeError("idempotent decorates a view, whose first argument is the request.")
+    request, owner = args[position], args[0] if position else _owner_of(view)
+    if isinstance(request, HttpRequest) and owner is not None:
+        is_dispatch = getattr(view, "__name__", "") == "dispatch"
+        if is_dispatch or _is_api_view(type(owner)):
+            _check_whole_class(type(owner))
+    return request
+
+
+def check_response(request: Any, response: Any) -> None:
+    """A wrapper can hide a REST framework view, but not that view's answer."""
+    if isinstance(request, HttpRequest) and hasattr(response, "accepted_renderer"):
+        raise TypeError(_BEFORE_REST_FRAMEWORK)
+
+
+def _check_whole_class(view_class: Any) -> None:
+    if _is_api_view(view_class):
+        raise TypeError(_BEFORE_REST_FRAMEWORK)
+    handlers = (getattr(view_class, name, None) for name in ("post", "put", "patch", "delete"))
+    if hasattr(view_class, "handle_no_permission") or any(map(_checks_access, handlers)):
+        raise TypeError(_BEFORE_ACCESS_CHECK)
+
+
+def _checks_access(view: Any) -> bool:
+    """Django's login_required, permission_required and user_passes_test leave this mark."""
+    return hasattr(view, "login_url")
+
+
+def _is_api_view(view_class: type) -> bool:
+    return hasattr(view_class, "perform_authentication")  # REST framework may not be installed.
+
+
+def _is_request(value: object) -> bool:
+    is_wrapper = hasattr(type(value), "successful_authenticator")
+    return is_wrapper or isinstance(value, HttpRequest)
+
+
+def _owner_of(view: Any) -> Any:
+    """The instance whose method ``method_decorator`` has handed over, as a partial."""
+    bound = inspect.unwrap(view, stop=lambda each: isinstance(each, partial))
+    return getattr(bound.func, "__self__", None) if isinstance(bound, partial) else None

@@ -1,0 +1,107 @@
+"""The two conditions of a safe write: the row's lock is held, and the row was read under it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from django.db import DEFAULT_DB_ALIAS
+from django.db.models import Model
+
+from django_distlock._core.names import name_of
+from django_distlock._core.scopes import final_names
+from django_distlock._leases.actors import current_actor
+from django_distlock._leases.holds import find_hold
+from django_distlock._transactions.fenced import next_moment
+from django_distlock.exceptions import LockError, LockNotHeld, StaleInstance
+from django_distlock.signals import logger
+
+OnViolation = Literal["raise", "log"]
+
+POLICY = "_distlock_on_violation"  # The attribute of a model that holds its ``OnViolation``.
+
+_is_suspended = ContextVar("distlock_suspended", default=False)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    token = _is_suspended.set(True)
+    try:
+        yield
+    finally:
+        _is_suspended.reset(token)
+
+
+def policy_of(model: type[Model] | None) -> OnViolation | None:
+    return None if _is_suspended.get() else getattr(model, POLICY, None)
+
+
+def report(model: type[Model], violation: LockError) -> None:
+    if policy_of(model) == "raise":
+        raise violation
+    logger.warning("%s: %s", type(violation).__name__, violation, stack_info=True)
+
+
+@dataclass(slots=True)
+class Reading:
+    """Which row an instance was last in step with, and when."""
+
+    database: str | None
+    key: Any
+    moment: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A moment means nothing to another process, so a cached instance counts as unread."""
+        return tuple, ()
+
+    def __deepcopy__(self, memo: object) -> "Reading":
+        return self
+
+
+def note_reading(instance: Any, using: str | None) -> None:
+    instance._state.distlock_reading = Reading(using, instance.pk, next_moment())
+
+
+def reading_of(instance: Model, using: str) -> Reading | None:
+    """Its reading, if that was of the row which a save to this database would write."""
+    reading = getattr(instance._state, "distlock_reading", None)
+    return reading if reading and (reading.database, reading.key) == (using, instance.pk) else None
+
+
+def check_lock(name: str, using: str) -> LockNotHeld | None:
+    if _fenced_since(name, using) is not None:
+        return None
+    return LockNotHeld(
+        name,
+        f"{name} may be written only under its lock. Read and write it inside "
+        f"`{_block(using)}`, in synchronous code.",
+    )
+
+
+def check_save(instance: Model, using: str) -> LockError | None:
+    name = name_of(instance)
+    if (began := _fenced_since(name, using)) is None:
+        return check_lock(name, using)
+    if (reading := reading_of(instance, using)) and reading.moment > began:
+        return None
+    return StaleInstance(
+        name,
+        f"This instance of {name} was not read from the database {using!r} since its lock was "
+        f"taken, so saving it could undo another's change. Write `{_block(using)}`, or read it "
+        "inside the block.",
+    )
+
+
+def _fenced_since(name: str, using: str) -> int | None:
+    actor = current_actor()
+    for scoped in (True, False):
+        hold = find_hold(actor, *final_names([name], scoped))
+        if hold and using in hold.fenced_on:
+            return hold.fenced_on[using]
+    return None
+
+
+def _block(using: str) -> str:
+    database = "" if using == DEFAULT_DB_ALIAS else f", using={using!r}"
+    return f"with distlock(instance, atomic=True, refresh=True{database}):"
