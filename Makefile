@@ -2,6 +2,7 @@
 #
 #   make demo [PORT=8000]   run the shop
 #   make test [ARGS=...]    run the tests
+#   make test-oldest        run them on the oldest supported versions
 #   make lint               check style, types, imports and migrations
 #   make bench [ARGS=...]   run the benchmarks
 #   make chaos [ARGS=...]   run the fault injection
@@ -11,9 +12,10 @@
 VENV ?= .venv
 PORT ?= 8000
 BIN = $(VENV)/bin
-INSTALL = sh scripts/quietly.sh $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL ?= $(BIN)/python -m pip install --disable-pip-version-check
+INSTALL = sh scripts/quietly.sh $(PIP_INSTALL) --quiet $(CONSTRAINTS:%=--constraint %)
 
-.PHONY: help demo test lint bench chaos redis
+.PHONY: help demo test test-oldest lint bench chaos redis
 
 help:
 	@sed -n '/^$$/q; s/^# \{0,1\}//p' Makefile
@@ -22,8 +24,12 @@ help:
 demo: $(VENV)/.installed-demo $(if $(REDIS_URL),,redis)
 	@exec $(BIN)/python manage.py demo --port $(PORT)
 
-test: $(VENV)/.installed-dev $(VENV)/.installed-mysqlclient redis
+test: $(VENV)/.installed-test $(VENV)/.installed-mysqlclient redis
 	$(BIN)/python -m pytest -n 4 $(ARGS)
+
+test-oldest:
+	@$(MAKE) --no-print-directory test VENV=.venv-oldest CONSTRAINTS=tests/oldest.txt \
+		PYTHON=$(or $(PYTHON),python3.11)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
@@ -35,7 +41,7 @@ lint: $(VENV)/.installed-dev
 bench: $(VENV)/.installed-bench $(VENV)/.installed-mysqlclient redis
 	$(BIN)/python -m benchmarks $(ARGS)
 
-chaos: $(VENV)/.installed-dev $(VENV)/.installed-mysqlclient redis
+chaos: $(VENV)/.installed-test $(VENV)/.installed-mysqlclient redis
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 redis:
@@ -47,6 +53,11 @@ $(BIN)/pip:
 $(VENV)/.installed-demo $(VENV)/.installed-bench: $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing what the $* needs. This can take a minute."
 	@$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+$(VENV)/.installed-test: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	@echo "Installing what the tests need. This can take a few minutes."
+	@$(INSTALL) --editable '.[test]'
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml requirements.txt | $(BIN)/pip

@@ -1,45 +1,54 @@
-"""Check a built wheel: its contents, and that it takes a lock where it is installed.
+"""Install the committed project as a user would, and run the README's quick start on each store.
 
-python -m tests.wheel WHEEL PYTHON
+python -m tests.wheel
 """
 
+import os
 import subprocess
 import sys
+import tempfile
+import venv
 import zipfile
+from pathlib import Path
 
+from tests.support.quick_start import run_quick_start
+from tests.support.released import ROOT
 from tests.support.servers import RedisServer
 
-TAKE_A_LOCK = """
-import sys, django
-from django.conf import settings
-from django.core.management import call_command
 
-settings.configure(
-    INSTALLED_APPS=["django_distlock", "django_distlock.inventory"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
-    CACHES={"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": sys.argv[1]}},
-)
-django.setup()
-call_command("migrate", verbosity=0)
-
-from django_distlock import distlock, held_locks
-
-with distlock("report", atomic=True):
-    assert [held.name for held in held_locks()] == ["report"]
-print("The installed wheel took a lock.")
-"""
+def git(*arguments):
+    return subprocess.check_output(["git", *arguments], cwd=ROOT, text=True).split()
 
 
-def main(wheel, python):
+def build_wheel(scratch):
+    """From the source distribution, so that a file missing from either is noticed."""
+    subprocess.run([sys.executable, "-m", "uv", "build", "-q", "-o", scratch, ROOT], check=True)
+    (wheel,) = scratch.glob("*.whl")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    tracked = set(
-        subprocess.check_output(["git", "ls-files", "django_distlock"], text=True).split()
-    )
+    tracked = set(git("ls-files", "django_distlock"))
     if packed != tracked:
         sys.exit(f"The wheel lacks {tracked - packed} and should not have {packed - tracked}.")
-    with RedisServer() as server:
-        subprocess.run([python, "-I", "-c", TAKE_A_LOCK, server.url], cwd=server.folder, check=True)
+    return wheel
+
+
+def try_out(source, folder, redis_url):
+    venv.create(folder, with_pip=True)
+    python = folder / "bin/python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", source], cwd=folder, check=True)
+    for store, url in {"Redis": redis_url, "the database": None}.items():
+        (folder / store).mkdir()
+        run_quick_start(python, folder / store, url)
+        print(f"The quick start ran on {store}, installed from {source}.", flush=True)
+
+
+def main():
+    os.environ.pop("PYTHONPATH", None)  # It could lead back to the checkout.
+    (commit,) = git("rev-parse", "HEAD")
+    with tempfile.TemporaryDirectory() as name, RedisServer() as server:
+        scratch = Path(name)
+        try_out(build_wheel(scratch), scratch / "wheel", server.url)
+        try_out(f"git+{ROOT.as_uri()}@{commit}", scratch / "git", server.url)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
