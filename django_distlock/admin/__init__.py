@@ -2,9 +2,10 @@
 
 from django.contrib import admin
 
+from django_distlock.admin._locked import LockedAdminMixin
 from django_distlock.admin.options import HeldLockAdmin
 from django_distlock.models import HeldLock
 
-__all__ = ["HeldLock", "HeldLockAdmin"]
+__all__ = ["HeldLock", "HeldLockAdmin", "LockedAdminMixin"]
 
 admin.site.register(HeldLock, HeldLockAdmin)
