@@ -62,7 +62,7 @@ class _ContextManager(Generic[Given]):
         raise NotImplementedError
 
     async def _enter(self, io: IO, site: str, frame: Frame) -> Given:
-        request = await in_scope(io, self._request, site)
+        request = self._request(site) if io.blocking else await in_scope(io, self._request, site)
         block: Any = Block(io, request)
         try:
             lease: Any = await block.enter()
@@ -85,7 +85,10 @@ class Lock(_ContextManager[Lease]):
         self._targets = targets
         self._options = options
         self._detached = detached
-        self._names = sorted(detached.owners if detached else set(map(name_of, targets or ())))
+        if targets and len(targets) == 1:
+            self._names = [name_of(targets[0])]
+        else:
+            self._names = sorted(detached.owners if detached else set(map(name_of, targets or ())))
         self._entries = []
 
     def __repr__(self) -> str:

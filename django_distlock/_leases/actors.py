@@ -12,6 +12,9 @@ from asgiref import sync
 # The object itself, since thread ids are reused and a context variable leaks to child tasks.
 Actor = threading.Thread | asyncio.Task[Any]
 
+# get_running_loop() raises where there is none, which costs ten times more.
+running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
+
 
 def current_actor() -> Actor:
     """Inside ``sync_to_async``, that is the task which awaits the call."""
@@ -20,10 +23,6 @@ def current_actor() -> Actor:
     else:
         task = getattr(sync.SyncToAsync.threadlocal, "current_task", None)
     return task or threading.current_thread()
-
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    return asyncio._get_running_loop()  # get_running_loop() raises, which costs ten times more.
 
 
 def borrowing_thread(actor: Actor | None) -> threading.Thread | None:

@@ -18,10 +18,12 @@ _CLEANUP_PATIENCE = 0.5
 async def release(io: IO, grants: Sequence[Grant]) -> Grant | None:
     """Release what has not ended yet, and return a grant that had been lost, if any."""
     # The first name last: whoever finds that one handed back can count on the others.
-    grants = [grant for grant in reversed(grants) if grant.end()]
+    grants, lost = [grant for grant in grants[::-1] if grant.end()], None
     if not grants:
         return None
-    lost = next((grant for grant in grants if grant.lost), None)
+    for grant in grants:
+        if grant.lost:
+            lost = grant
     endings = [ending(each.name, each.owner, None if lost else each.successor) for each in grants]
     # A lease is often lost because the store is silent, and then there is little to wait for.
     try:
@@ -29,11 +31,11 @@ async def release(io: IO, grants: Sequence[Grant]) -> Grant | None:
     except BaseException:
         _end_traces(grants, "interrupted")
         raise
-    for grant, reply in zip(grants, replies, strict=True):
-        if isinstance(reply, LockUnavailable):
-            logger.warning("%r could not be released, and will expire. %s", grant.name, reply)
-        elif not reply:
+    for position, grant in enumerate(grants):
+        if not (reply := replies[position]):
             grant.mark_lost()
+        elif isinstance(reply, LockUnavailable):
+            logger.warning("%r could not be released, and will expire. %s", grant.name, reply)
         if grant.trace:
             _end_traces([grant], "released")
         if grant.lost:

@@ -18,7 +18,7 @@ _FAULTS = ("deadlock", "unavailable", "lost")
 
 
 def is_on() -> bool:
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+    return trace._TRACER_PROVIDER is not None  # The public way reads the environment each time.
 
 
 class Trace:

@@ -129,7 +129,7 @@ class Endpoint(Proxy):
         old, new = pair.nodes
         old.await_replicas(1)
         pair.follow(new)
-        self._target = new.address
+        self.target = new.address
         new.await_replicas(1)
 
 

@@ -17,20 +17,22 @@ from django_distlock.exceptions import LockUnavailable
 
 
 def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
+    if type(operation) is op.Acquire and type(token := calls[0].reply) is int:
+        return token
+    if type(operation) is op.Release and calls[0].reply == 1:
+        return True
     if isinstance(operation, (op.Renew, op.Confirm)):
         return _for_each_lease(calls, len(operation.leases))
     for call in calls:
         if isinstance(reply := call.reply, LockUnavailable):
             return reply
     match operation:
+        case op.Release() | op.Evict():
+            return bool(reply) or call.repeated  # A repeat may find its first attempt's work.
         case op.Acquire():
-            if isinstance(reply, int):
-                return reply
             now_us, next_end_ms, record = reply
             holder = None if operation.address else _holder(operation.name, record, now_us // 1000)
             return op.Busy(now_us, next_end_ms / 1000, holder)
-        case op.Release() | op.Evict():
-            return bool(reply) or call.repeated  # A repeat may find its first attempt's work.
         case op.CheckIn():
             return op.CheckedIn(reply[0] / 1000, [decode(owner) for owner in reply[1:]])
         case op.Transfer() | op.RaiseToken():

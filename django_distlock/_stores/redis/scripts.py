@@ -1,4 +1,4 @@
-"""The Lua scripts, and calls to them."""
+"""The Lua scripts, and calls to them, packed for the wire."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any
+
+
+def pack(*parts: bytes) -> bytes:
+    """As RESP strings. redis-py's packer takes any type, and would add a third to a lock's cost."""
+    return b"".join([b"$%d\r\n%b\r\n" % (len(part), part) for part in parts])
 
 
 def milliseconds(duration: float) -> bytes:
@@ -23,6 +28,8 @@ class Script:
     def __init__(self, name: str, grants: Callable[[Any], bool] | None = None) -> None:
         self.source = _read(name)
         self.digest = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+        self.by_digest = pack(b"EVALSHA", self.digest)
+        self.by_source = pack(b"EVAL", self.source)
         self.grants = grants
 
 
@@ -30,8 +37,8 @@ class Script:
 class Call:
     script: Script
     bucket: int
-    keys: Sequence[bytes]
-    arguments: Sequence[bytes]
+    size: int  # How many strings the body has.
+    body: bytes  # The number of keys, the keys and the arguments, packed.
     positions: Sequence[int] = ()  # Which of its operation's names it is about, if several.
     reply: Any = None  # The script's, or an exception.
     repeated: bool = False  # True once an attempt may have run without its reply arriving.
@@ -42,11 +49,8 @@ class Call:
         return bool(grants and not isinstance(self.reply, Exception) and grants(self.reply))
 
     def packed(self) -> bytes:
-        """As RESP. redis-py's packer, which takes any type, would add a fifth to a lock's cost."""
-        script = self.script
-        start = (b"EVAL", script.source) if self.send_source else (b"EVALSHA", script.digest)
-        parts = (*start, b"%d" % len(self.keys), *self.keys, *self.arguments)
-        return b"*%d\r\n" % len(parts) + b"".join([b"$%d\r\n%b\r\n" % (len(p), p) for p in parts])
+        command = self.script.by_source if self.send_source else self.script.by_digest
+        return b"*%d\r\n%b%b" % (self.size + 2, command, self.body)
 
 
 def _is_token(reply: object) -> bool:
