@@ -1,9 +1,9 @@
-"""The ACL rules exactly as docs/production.md prints them."""
+"""The ACL rules exactly as docs/redis.md prints them."""
 
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "production.md"
+PAGE = Path(__file__).parents[2] / "docs" / "redis.md"
 CREDENTIALS = {"USERNAME": "distlock", "PASSWORD": "secret"}
 
 
