@@ -11,6 +11,7 @@ BENCHMARKS = {
     "locks": "chart",
     "scale": None,
     "features": None,
+    "orm": None,
     "inventory": "orders",
     "refusals": None,
     "admin": None,

@@ -5,6 +5,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from demo_shop.models import Cart, Order, OrderLine, Product
+from django_distlock.admin import LockedAdminMixin
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -14,7 +15,7 @@ else:
 
 
 @admin.register(Product)
-class ProductAdmin(ModelAdmin):
+class ProductAdmin(LockedAdminMixin, ModelAdmin):
     list_display = ["name", "sku", "price"]
     raw_id_fields = ["stock"]
     search_fields = ["name", "sku"]

@@ -9,6 +9,7 @@ from django.db import models
 from django.urls import reverse
 
 from django_distlock.inventory.models import Inventory, Reservation
+from django_distlock.orm import require_lock
 
 EXAMPLE_EMAIL = "you@example.com"
 
@@ -54,6 +55,7 @@ class CartLine:
         return self.quantity > self.product.stock.available
 
 
+@require_lock
 class Cart(models.Model):
     """A visitor's one cart. It is read, changed and saved whole, so only under its lock."""
 

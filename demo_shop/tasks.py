@@ -6,17 +6,18 @@ from demo_shop.celery import app
 from demo_shop.models import Order
 from django_distlock.celery import UniqueTask
 from django_distlock.inventory import ledger
+from django_distlock.once import once
 
 
 @app.task(base=UniqueTask, unique_on=["reference"])
+@once("receipt:{reference}")
 def send_receipt(reference: str) -> None:
-    """Twins never overlap, so a plain read and write is enough to skip the later ones."""
+    """The mail goes last, because a rollback cannot take it back."""
     order = Order.objects.get(pk=reference)
-    if order.receipt_sent_at is None:
-        text = render_to_string("demo_shop/receipt.txt", {"order": order})
-        send_mail(f"Receipt for order {order}", text, None, [order.email])
-        order.receipt_sent_at = timezone.now()
-        order.save(update_fields=["receipt_sent_at"])
+    order.receipt_sent_at = timezone.now()
+    order.save(update_fields=["receipt_sent_at"])
+    text = render_to_string("demo_shop/receipt.txt", {"order": order})
+    send_mail(f"Receipt for order {order}", text, None, [order.email])
 
 
 @app.task(base=UniqueTask, unique_queue_ttl=60)

@@ -17,6 +17,7 @@ from demo_shop.views.decorators import posted_from
 from demo_shop.visitors import cart_of, visitor_of
 from django_distlock import distlock
 from django_distlock.inventory import OutOfStock, ledger
+from django_distlock.once import idempotent
 
 HOLD = timedelta(minutes=2)
 
@@ -73,10 +74,8 @@ def change(request: HttpRequest) -> HttpResponse:
 @posted_from("cart")
 @distlock(key=own_cart, atomic=True)
 def checkout(request: HttpRequest, reference: UUID) -> HttpResponse:
-    """The lock makes a second click wait, and the reference then leads it to the first's order."""
+    """Saves what was typed. A refusal by `_order` rolls back its own writes, and not these."""
     cart = cart_of(request)
-    if placed := Order.objects.filter(pk=reference, visitor=cart.visitor).first():
-        return redirect(placed)
     is_as_shown = reference == cart.order_reference
     try:
         cart.keep_email(read_draft_email(request.POST, default=cart.email))
@@ -84,7 +83,16 @@ def checkout(request: HttpRequest, reference: UUID) -> HttpResponse:
             cart.replace(cart.quantities | read_quantities(request.POST, on_top_of={}))
     except ValidationError as error:
         return _refuse(request, error)
+    return _order(request, cart, reference, is_as_shown)
+
+
+@idempotent
+def _order(request: HttpRequest, cart: Cart, reference: UUID, is_as_shown: bool) -> HttpResponse:
+    """A second click waits for the cart's lock, and then gets the first one's answer."""
     if not is_as_shown or not cart.lines:
+        # Another tab's form has another key, so the reference leads it to the order.
+        if placed := Order.objects.filter(pk=reference, visitor=cart.visitor).first():
+            return redirect(placed)
         messages.warning(request, "Your cart has changed, so nothing was ordered. Please check it.")
         return redirect("cart")
     form = CheckoutForm(request.POST)

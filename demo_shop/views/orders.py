@@ -52,8 +52,9 @@ def pay(request: HttpRequest, reference: UUID) -> HttpResponse:
     except (OrderExpired, OrderCancelled) as error:
         context = {"order": order, "expired": isinstance(error, OrderExpired)}
         return TemplateResponse(request, "demo_shop/too_late.html", context, status=409)
-    with suppress(*REDIS_IS_DOWN):  # It is paid all the same, and send_due_receipts catches up.
-        send_receipt.delay(str(reference))
+    if not order.receipt_sent_at:  # An order is remembered for longer than its `once` key.
+        with suppress(*REDIS_IS_DOWN):  # It is paid all the same, and send_due_receipts catches up.
+            send_receipt.delay(str(reference))
     return redirect(order)
 
 

@@ -1,6 +1,5 @@
 """What ``distlock.first_free(...)`` returns."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -82,10 +81,16 @@ class _Search:
             if not batch:
                 return None
             for name, key in (await self._not_held(batch)).items():
-                with suppress(LockBusy, _NoLongerMatches):
+                try:
                     return await self._take(name, key)
-            passed += batch.values()
-            size = min(2 * size, LARGEST_BATCH)
+                except LockBusy:
+                    continue
+                except _NoLongerMatches:  # Others are ahead, so the rest of the batch is old too.
+                    passed.append(key)
+                    break
+            else:
+                passed += batch.values()
+                size = min(2 * size, LARGEST_BATCH)
 
     async def _not_held(self, batch: dict[str, Any]) -> dict[str, Any]:
         """One question about all of them spares an attempt for each worker that is ahead."""

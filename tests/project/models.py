@@ -91,9 +91,6 @@ class Job(Named):
     state = models.CharField(max_length=10, default="new")
     runs = models.IntegerField(default=0)
 
-    class Meta:
-        indexes = [models.Index(fields=["state", "id"])]
-
 
 class Article(Named):
     title = models.CharField(max_length=50)

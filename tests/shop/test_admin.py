@@ -38,3 +38,15 @@ def test_an_order_is_found_and_shows_its_status_and_lines(demo, page, shopper, n
     expect(page.locator(".field-status")).to_contain_text("Paid")
     expect(page.locator("#lines-0")).to_contain_text("Egg cosy")
     expect(page.locator("#lines-0 .field-total")).to_have_text("5.00")
+
+
+def test_a_price_that_someone_else_changed_is_not_erased(demo, page, new_product):
+    stock = new_product(1)
+    log_in(page, demo.username, demo.password)
+    page.goto(f"/admin/demo_shop/product/{stock.sku}/change/")
+    sql("UPDATE demo_shop_product SET price = 3 WHERE sku = %s", stock.sku)
+    page.get_by_label("Price").fill("4")
+    page.get_by_role("button", name="Save", exact=True).click()
+
+    expect(page.locator(".field-price")).to_contain_text("Someone else has changed this to “3.00”")
+    assert sql("SELECT price FROM demo_shop_product WHERE sku = %s", stock.sku) == [(3,)]

@@ -1,3 +1,4 @@
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -164,3 +165,33 @@ def test_zero_removes_a_line(shopper):
     shopper.add([("MUG", 1)])
     shopper.submit("/cart/change/", sku="MUG", quantity=0)
     assert "Your cart is empty" in shopper.get("/cart/").text
+
+
+def key_on_cart_page(shopper):
+    (key,) = re.findall(r'name="idempotency_key" value="([^"]+)"', shopper.get("/cart/").text)
+    return {"idempotency_key": key}
+
+
+def test_one_form_is_replayed_and_another_tabs_finds_the_order(shopper, new_product):
+    stock = new_product(10)
+    shopper.add([(stock.sku, 2)])
+    checkout, one_tab, other = (
+        shopper.checkout_path(),
+        key_on_cart_page(shopper),
+        key_on_cart_page(shopper),
+    )
+    answers = [shopper.post(checkout, data=EMAIL | key) for key in (one_tab, one_tab, other)]
+    assert ["Idempotent-Replayed" in answer.headers for answer in answers] == [False, True, False]
+    assert {each.headers["Location"] for each in answers} == {f"/orders/{reference_in(checkout)}/"}
+    assert counters(stock) == (8, 2, 0)
+
+
+def test_a_refused_order_keeps_what_was_typed(shopper, new_product):
+    stock = new_product(2)
+    shopper.add([(stock.sku, 1)])
+    typed = {"sku": stock.sku, "quantity": 3, "email": "typed@example.com"}
+    refusal = shopper.post(shopper.checkout_path(), data=typed | key_on_cart_page(shopper))
+    assert refusal.status_code == 409
+    page = shopper.get("/cart/").text
+    assert 'value="typed@example.com"' in page
+    assert 'name="quantity" value="3"' in page
