@@ -12,6 +12,7 @@ BENCHMARKS = {
     "scale": None,
     "features": None,
     "orm": None,
+    "hot_row": None,
     "inventory": "orders",
     "refusals": None,
     "admin": None,
