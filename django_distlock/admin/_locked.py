@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
-from django.contrib.admin.options import TO_FIELD_VAR
+from django.contrib.admin.options import TO_FIELD_VAR, BaseModelAdmin
 from django.contrib.admin.utils import unquote
 from django.core.exceptions import ValidationError
 from django.db.models import Model
@@ -45,7 +45,19 @@ class LockedAdminMixin(Base):
     Fields that the user did not touch keep their current values. If someone else has changed a
     field that the user changed too, the form comes back with both values, and nothing is saved.
     This covers the change form, its inlines and ``list_editable``.
+
+    Attributes:
+        lock_options: Options for ``distlock``, such as ``{"wait": 2, "scoped": False}``.
     """
+
+    lock_options: dict[str, Any] = {}
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if BaseModelAdmin in cls.__mro__[: cls.__mro__.index(LockedAdminMixin)]:
+            raise TypeError(
+                f"LockedAdminMixin must come before ModelAdmin in {cls.__name__}'s bases."
+            )
 
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
@@ -99,7 +111,7 @@ class LockedAdminMixin(Base):
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         using = primary_of(queryset)
         keys = keys_by_name(queryset.using(using))
-        with _locked(request, keys, using):
+        with self._locked(request, keys, using):
             super().delete_queryset(request, queryset.filter(pk__in=list(keys.values())))
 
     def get_queryset(self, request: HttpRequest) -> Any:
@@ -155,6 +167,15 @@ class LockedAdminMixin(Base):
             _track(request, formset, formset.initial_forms)
         return formsets, inlines
 
+    @contextmanager
+    def _locked(self, request: HttpRequest, names: Iterable[str], using: str) -> Iterator[None]:
+        ordered, note = sorted(set(names)), f"in the admin, by {request.user}"[:LONGEST_NOTE]
+        options: Any = {"note": note, **self.lock_options, "atomic": True, "using": using}
+        with ExitStack() as stack:
+            for start in range(0, len(ordered), MOST_NAMES):
+                stack.enter_context(distlock(ordered[start : start + MOST_NAMES], **options))
+            yield
+
     def _start_saving(self, request: HttpRequest) -> None:
         vars(request)["_distlock_saving"] = _Saving(primary_of(self.get_queryset(request)))
 
@@ -171,7 +192,7 @@ class LockedAdminMixin(Base):
         saving.edits.clear()
         with ExitStack() as stack:
             try:
-                stack.enter_context(_locked(request, map(name_of, rows), saving.using))
+                stack.enter_context(self._locked(request, map(name_of, rows), saving.using))
             except (LockBusy, LockUnavailable) as error:
                 saving.refusal = _logged(error)
             response = view()
@@ -184,22 +205,12 @@ class LockedAdminMixin(Base):
         with ExitStack() as stack:
             try:
                 stack.enter_context(
-                    _locked(request, names, vars(request)["_distlock_saving"].using)
+                    self._locked(request, names, vars(request)["_distlock_saving"].using)
                 )
             except (LockBusy, LockUnavailable) as error:
                 self.message_user(request, _explain(_logged(error)), messages.ERROR)
                 return HttpResponseRedirect(request.get_full_path())
             return view()
-
-
-@contextmanager
-def _locked(request: HttpRequest, names: Iterable[str], using: str) -> Iterator[None]:
-    ordered, note = sorted(set(names)), f"in the admin, by {request.user}"[:LONGEST_NOTE]
-    with ExitStack() as stack:
-        for start in range(0, len(ordered), MOST_NAMES):
-            some = ordered[start : start + MOST_NAMES]
-            stack.enter_context(distlock(some, atomic=True, using=using, note=note))
-        yield
 
 
 def _saving_of(request: HttpRequest) -> _Saving | None:

@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 import pytest
+from django.contrib.admin import ModelAdmin
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Group, Permission, User
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -8,6 +9,7 @@ from django.db import connections
 from django.test import Client
 
 from django_distlock import distlock
+from django_distlock.admin import LockedAdminMixin
 from django_distlock.orm import require_lock
 from django_distlock.signals import lock_acquired
 from tests.orm.articles import FORM, LIST, NOON, stored, write_article
@@ -35,8 +37,8 @@ def ann(db):
 
 
 @pytest.fixture
-def impatient(settings):
-    settings.DISTLOCK = getattr(settings, "DISTLOCK", {}) | {"WAIT": 0}
+def impatient(monkeypatch):
+    monkeypatch.setattr(ArticleAdmin, "lock_options", {"wait": 0})
 
 
 def meanwhile(model=Article, pk=1, **values):
@@ -295,11 +297,16 @@ def test_it_compares_with_the_database_that_is_written_to(ann, settings):
 
 
 def test_a_form_from_an_override_is_never_saved_without_the_lock(ann, impatient, monkeypatch):
-    monkeypatch.setattr(ArticleAdmin, "get_form", ArticleAdmin.__bases__[1].get_form, raising=False)
+    monkeypatch.setattr(ArticleAdmin, "get_form", ModelAdmin.get_form)
     lease = distlock(Article(pk=1)).acquire()
     assert Page(ann, FORM).save(title="Mine").response.status_code == 409
     lease.release()
     assert stored("title") == ["One"]
+
+
+def test_the_mixin_in_last_place_is_an_error():
+    with pytest.raises(TypeError, match="must come before ModelAdmin"):
+        type("Late", (ModelAdmin, LockedAdminMixin), {})
 
 
 def change_price_once_someone_waits():
