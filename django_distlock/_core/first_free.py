@@ -15,7 +15,7 @@ from django_distlock._core.lock import _ContextManager
 from django_distlock._core.options import Keywords, Options, distlock_options
 from django_distlock._core.request import Request
 from django_distlock._core.rows import keys_by_name, primary_of
-from django_distlock._core.scopes import final_names
+from django_distlock._core.scopes import final_names, in_scope
 from django_distlock._leases.actors import current_actor
 from django_distlock._leases.holds import find_hold
 from django_distlock._leases.io import IO
@@ -95,7 +95,7 @@ class _Search:
     async def _not_held(self, batch: dict[str, Any]) -> dict[str, Any]:
         """One question about all of them spares an attempt for each worker that is ahead."""
         options, actor = self._options, current_actor()
-        keys = {final_names([name], options.scoped)[0]: key for name, key in batch.items()}
+        keys = await in_scope(self._io, self._by_final_name, batch)
         taken = set()
         if options.limit == 1:  # Otherwise a holder may leave room.
             holders = await self._io.ask(this_process().client, ListHolders(list(keys)))
@@ -103,6 +103,9 @@ class _Search:
         return {
             name: key for name, key in keys.items() if not (name in taken or find_hold(actor, name))
         }
+
+    def _by_final_name(self, batch: dict[str, Any]) -> dict[str, Any]:
+        return {final_names([name], self._options.scoped)[0]: key for name, key in batch.items()}
 
     async def _take(self, name: str, key: Any) -> tuple[Block, Any]:
         block = Block(self._io, Request([name], self._options, self._site))

@@ -77,7 +77,8 @@ def test_each_tenant_has_its_own_ledger(site):
 
 def test_an_async_view_locks_in_its_tenants_scope(site):
     site.use_scope(BY_SCHEMA)
-    names = ["@acme/acquired", "@acme/block", "@acme/decorated", "cache:default:acme::1:totals"]
+    names = [f"@acme/{name}" for name in ("acquired", "block", "books.invoice:7", "decorated")]
+    names.append("cache:default:acme::1:totals")
     assert site.visit("acme") == {"names": names, "is_locked": True}
     with pytest.raises(RemoteError, match="does not show the tenant to async code"):
         site.ask_on_the_event_loop()
@@ -89,6 +90,21 @@ def test_a_call_is_a_twin_only_within_its_tenant(site, scope):
     ids = [site.send(schema, "receipt") for schema in ("acme", "globex", "public") * 2]
     assert ids[:3] == ids[3:]
     assert len(set(ids)) == 3
+
+
+@pytest.mark.parametrize(("number", "scope"), [(1, None), (2, BY_SCHEMA), (3, BY_REGION)])
+def test_a_stored_result_answers_only_its_tenant(site, number, scope):
+    site.use_scope(scope)
+    schemas = ["acme", "globex", "public"]
+    results = [site.apply_event(schema, number) for schema in schemas * 2]
+    assert results[:3] == results[3:]
+    assert [schema for schema, _ in results[:3]] == schemas
+
+
+def test_stored_results_outlive_making_the_schema_the_scope(site):
+    before = site.apply_event("acme", 9)
+    site.use_scope(BY_SCHEMA)
+    assert site.apply_event("acme", 9) == before
 
 
 def test_each_tenants_call_runs_in_its_own_schema(site, broker, variables):

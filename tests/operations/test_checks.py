@@ -1,3 +1,4 @@
+import sys
 from functools import partial
 from types import ModuleType
 from unittest.mock import Mock
@@ -92,6 +93,11 @@ def test_an_alias_that_cannot_hold_locks(settings, cache, id, cause):
     ((found, message),) = run(deploy=True).items()
     assert found == id
     assert cause in message
+
+
+def test_redis_py_is_not_installed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "django_distlock._stores.redis", None)
+    assert run()["E002"].startswith("Locks on Redis need django-redis and redis-py")
 
 
 def test_celery_below_the_floor(monkeypatch):

@@ -68,4 +68,5 @@ def _install(home):
     source.mkdir(exist_ok=True)
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=source, check=True)
     subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, venv], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", venv, source, *_BESIDE_IT], check=True)
+    install = [*uv, "pip", "install", "--compile-bytecode", "--python", venv]
+    subprocess.run([*install, source, *_BESIDE_IT], check=True)

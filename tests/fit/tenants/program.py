@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from uuid import uuid4
 
 import httpx
 from asgiref.sync import sync_to_async
@@ -20,6 +21,7 @@ from django_tenants.utils import schema_context
 from django_distlock import LockBusy, distlock, held_locks
 from django_distlock.cache import aget_or_set
 from django_distlock.inventory import ledger
+from django_distlock.once import once
 from tests.fit.tenants import tasks
 from tests.fit.tenants.books.models import Invoice
 from tests.fit.tenants.customers.models import Customer
@@ -95,6 +97,16 @@ def restock(schema, quantity):
         return ledger.restock("MUG", quantity, reference="delivery").available
 
 
+@once("event:{number}")
+def _apply(number):
+    return [connection.schema_name, uuid4().hex]
+
+
+def apply_event(schema, number):
+    with schema_context(schema):
+        return _apply(number)
+
+
 def send(schema, task):
     with schema_context(schema):
         return getattr(tasks, task).delay(7).id
@@ -116,7 +128,7 @@ async def _names():
 @distlock("decorated")
 async def _every_async_form(request):
     lease = await distlock("acquired").aacquire()
-    async with distlock("block"), distlock("block"):
+    async with distlock("block"), distlock("block"), distlock.first_free(Invoice.objects):
         names = await aget_or_set("totals", _names, timeout=0)
         is_locked = await distlock("block").alocked()
     await lease.arelease()

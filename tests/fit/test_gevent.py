@@ -1,4 +1,4 @@
-"""Servers and environments that differ from a plain Python with everything installed."""
+"""A real gunicorn, whose gevent workers patch a process that has imported the app already."""
 
 import subprocess
 import sys
@@ -35,7 +35,6 @@ application = get_wsgi_application()
 
 @pytest.mark.parametrize("at_import", ["", "add(None); total = 0"], ids=["unused", "used"])
 def test_gunicorn_with_gevent_and_preload(site, at_import):
-    """The app is imported first, and gevent patches the standard library after the fork."""
     site.write("views.py", VIEWS, at_import)
     site.write("settings.py", "ROOT_URLCONF = 'views'")
     address = f"127.0.0.1:{free_port()}"
@@ -53,28 +52,3 @@ def test_gunicorn_with_gevent_and_preload(site, at_import):
                 assert sorted(map(int, threads.map(add, [client] * 30))) == list(range(1, 31))
         finally:
             server.terminate()
-
-
-def test_the_ledger_needs_no_redis_py(site):
-    site.write(
-        "settings.py",
-        "INSTALLED_APPS = ['django.contrib.auth', 'django.contrib.contenttypes',",
-        "                  'django_distlock.inventory']",
-        "CACHES = {'default': {'BACKEND': 'django.core.cache.backends.locmem.LocMemCache'}}",
-    )
-    site.write(
-        "sell.py",
-        "import sys",
-        "sys.modules.update(redis=None, django_redis=None, celery=None)",
-        "import django.core.management",
-        "import django_distlock.inventory",
-        "django.setup()",
-        "django.core.management.call_command('migrate', verbosity=0)",
-        "from django_distlock.inventory import ledger",
-        "print(ledger.restock('MUG', 3).available)",
-        "try: django_distlock.distlock('job').acquire()",
-        "except django.core.exceptions.ImproperlyConfigured as error: print(error)",
-    )
-    available, complaint = site.python("sell.py").splitlines()
-    assert available == "3"
-    assert complaint.startswith("Locks on Redis need django-redis and redis-py")
