@@ -20,6 +20,7 @@ DEFAULTS: dict[str, Any] = {
     "CACHE": "default",
     "URL": None,
     "OPTIONS": {},
+    "DATABASE": None,
     "PREFIX": "distlock",
     "SCOPE": None,
     "TTL": 30,
@@ -27,7 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "REPLICAS": 0,
 }
 
-_PLACES = ("CACHE", "URL")
+_PLACES = ("CACHE", "URL", "DATABASE")
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Config:
     cache: str | None  # None if another key says where locks live.
     url: str | list[str] = field(repr=False)  # These two may hold a password.
     options: dict[str, Any] = field(repr=False)
+    database: str | None
     prefix: str
     scope: Callable[[], str] | None
     ttl: float
@@ -74,6 +76,8 @@ def parse(given: object) -> Config:
     wait, replicas = values["WAIT"], values["REPLICAS"]
     if not isinstance(alias, str):
         raise TypeError(f"CACHE must be an alias in CACHES, not {alias!r}.")
+    if place == "DATABASE" and not isinstance(values[place], str):
+        raise TypeError(f"DATABASE must be an alias in DATABASES, not {values[place]!r}.")
     if not isinstance(options, dict):
         raise TypeError("OPTIONS must be a dict of django-redis's options.")
     if options and place != "URL":
@@ -85,10 +89,13 @@ def parse(given: object) -> Config:
         )
     if type(replicas) is not int or replicas < 0:
         raise ValueError(f"REPLICAS must be a whole number from 0, not {replicas!r}.")
+    if replicas and place == "DATABASE":
+        raise ValueError("REPLICAS counts Redis's replicas, so it does not go with DATABASE.")
     return Config(
         cache=alias if place == "CACHE" else None,
         url=_url(values["URL"]) if place == "URL" else "",
         options=options,
+        database=values["DATABASE"],
         prefix=prefix,
         scope=_scope_function(values["SCOPE"]),
         ttl=seconds("TTL", values["TTL"]),

@@ -34,9 +34,33 @@ class OnceRecord(models.Model):
         return self.digest
 
 
-class _NoRows(models.Manager["HeldLock"]):
-    def get_queryset(self) -> models.QuerySet["HeldLock"]:
+class _NoRows(models.Manager[models.Model]):
+    def get_queryset(self) -> models.QuerySet[models.Model]:
         return super().get_queryset().none()
+
+
+class LockRow(models.Model):
+    """The database store's table. See ``_stores/database/rows.py``.
+
+    The ORM sees no rows, so that no dump or fixture brings old leases back.
+    """
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    version = models.BigIntegerField()
+    state = models.TextField()
+    listing = models.TextField()
+    held_until = models.BigIntegerField()
+    keep_until = models.BigIntegerField(db_index=True)
+
+    objects = _NoRows()
+
+    class Meta:
+        db_table = "django_distlock_lockrow"
+        base_manager_name = "objects"
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.digest
 
 
 class HeldLock(models.Model):

@@ -6,9 +6,21 @@ from django_distlock.conf import BadSetting, Config
 
 def open_store(config: Config) -> Store:
     """Connects to nothing. A store's libraries are imported only if it is the one in use."""
+    if config.database is not None:
+        from django_distlock._stores.database import DatabaseStore
+
+        return DatabaseStore.on_alias(config.database, config.prefix)
     try:
         from django_distlock._stores.redis import RedisStore
     except ImportError as error:
         message = f"Locks on Redis need django-redis and redis-py: {error}."
-        raise BadSetting(message, "Install django-redis.", "distlock.E002") from error
+        hint = 'Install django-redis, or set DISTLOCK = {"DATABASE": "default"}.'
+        raise BadSetting(message, hint, "distlock.E002") from error
     return RedisStore(config)
+
+
+def open_memory_store() -> Store:
+    """An empty store that only this process sees."""
+    from django_distlock._stores.database import DatabaseStore
+
+    return DatabaseStore.in_memory()

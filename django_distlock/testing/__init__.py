@@ -1,21 +1,18 @@
-"""Unit-test code that takes locks, with no Redis server. Needs the ``testing`` extra."""
+"""Unit-test code that takes locks, with no Redis server and no database."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import fakeredis
-
 from django_distlock._core.api import distlock
 from django_distlock._core.names import Target, name_of
 from django_distlock._core.scopes import final_names, given_name
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.process import Process, substitute
-from django_distlock._stores import open_store
+from django_distlock._stores import open_memory_store
 from django_distlock._stores.base import Replies, Session
 from django_distlock._stores.operations import Acquire, Operation, Release
-from django_distlock.conf import parse
 from django_distlock.exceptions import LockLost
 from django_distlock.signals import lock_acquired
 
@@ -26,7 +23,7 @@ _PRETENDER = "a pretended holder"
 
 @contextmanager
 def fake_locks() -> Iterator["FakeLocks"]:
-    """Run the real lock on an empty in-memory Redis, whatever ``CACHES`` says."""
+    """Run the real lock on an empty store in memory, whatever the settings say."""
     locks = FakeLocks()
     lock_acquired.connect(locks._record)
     try:
@@ -40,15 +37,7 @@ class FakeLocks:
     """What ``fake_locks()`` gives. ``names`` lists each name acquired so far, in order."""
 
     def __init__(self) -> None:
-        pool = fakeredis.FakeRedis(server=fakeredis.FakeServer()).connection_pool
-        options = {
-            "CONNECTION_FACTORY": "django_redis.pool.ConnectionFactory",
-            "CONNECTION_POOL_KWARGS": {
-                "connection_class": pool.connection_class,
-                "server": pool.connection_kwargs["server"],
-            },
-        }
-        store: Any = open_store(parse({"URL": "redis://fake", "OPTIONS": options}))
+        store: Any = open_memory_store()
         self._pretended: list[str] = []
         new_session = store.session
         store.session = lambda: _ImpatientSession(new_session(), self._pretended)

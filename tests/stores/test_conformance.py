@@ -11,11 +11,15 @@ import pytest
 from django_distlock._stores import operations as op
 from django_distlock._stores.base import unwrap
 from django_distlock._stores.records import describe
+from tests.stores.conftest import DATABASES
 from tests.support.waiting import PATIENCE, wait_until
+
+pytestmark = pytest.mark.parametrize("place", ["redis", "memory", *DATABASES])
 
 LONG = 60
 BRIEF = 0.02
 POLLING = op.Address("process", direct=False)
+WITH_MESSAGES = {"redis", "memory", "postgresql"}
 LIMITS = {"exclusive": 1, "shared": 0, "counted": 2, "task": 1}
 
 
@@ -243,7 +247,20 @@ class TestListing:
         assert abs((datetime.now(UTC) - held.since).total_seconds()) < PATIENCE
         assert held.held_for + held.expires_in == pytest.approx(LONG)
         assert (waiter.name, waiter.kind, waiter.label) == ("a", "exclusive", "second")
+        assert (waiter.owner, waiter.limit, waiter.seen_ms) == ("second", 1, waiter.since_ms)
         assert 0 <= waiter.waited < PATIENCE
+
+    def test_a_report_is_listed_until_a_transfer(self, ask):
+        ask.take("first")
+        report = ('["b","first.2"]', '[["shop.py",3,"pay"]]')
+        assert ask(op.Report("a", "nobody", *report)) is False
+        assert ask(op.Report("a", "first", *report)) is True
+        ask(op.Renew([("a", "first", LONG)]))
+        held = ask.holders()["first"]
+        assert (held.waiting_for, held.stack) == ("b", (("shop.py", 3, "pay"),))
+        assert ask(op.ListHolders(["a"], reports=False))[0].stack == ()
+        ask(op.Transfer("a", "first", "heir", LONG, caller("heir")))
+        assert ask.holders()["heir"].waiting_for == ""
 
     def test_names_are_compared_exactly_and_come_back_whole(self, ask):
         names = ["a", "A", "a ", "á", "a\0", "\ud800", "🔒" * 1000, "%s'\"\\;--", "{a}"]
@@ -296,6 +313,15 @@ class TestTasks:
             assert ask.holders(self.CLAIM) == ask.holders() == {}
         assert isinstance(ask.start("m2", "worker"), int)
 
+    def test_a_waiting_mark_stops_nothing_and_replaces_no_other(self, ask):
+        assert ask(op.ReadMark("a", "m1")) is None
+        ask(op.Mark("a", "m1", "waiting", LONG))
+        assert ask(op.ReadMark("a", "m1")) == "waiting"
+        assert isinstance(ask.start("m1", "worker"), int)
+        for state in ("finished", "waiting"):
+            ask(op.Mark("a", "m1", state, LONG))
+            assert ask(op.ReadMark("a", "m1")) == "finished"
+
     def test_a_mark_ends(self, ask):
         ask(op.Mark("a", "m1", "finished", BRIEF))
         outlast_brief_leases()
@@ -340,12 +366,14 @@ class TestSessions:
 
 class TestHandoffs:
     @pytest.fixture
-    def heard(self, store):
+    def heard(self, store, place):
         """The hand-offs to "process". A store that cannot listen leaves its waiters to poll."""
-        handoffs, changes = queue.SimpleQueue(), queue.SimpleQueue()
-        listener = store.listener("process", handoffs.put, lambda: changes.put(listener.listening))
+        handoffs = queue.SimpleQueue()
+        listener = store.listener("process", handoffs.put, lambda: None)
         listener.start()
-        yield handoffs if changes.get(timeout=PATIENCE) else None
+        if place in WITH_MESSAGES:
+            wait_until(lambda: listener.listening)
+        yield handoffs if place in WITH_MESSAGES else None
         listener.stop()
 
     def test_a_listener_hears_of_its_own_hand_offs(self, store, ask, heard):

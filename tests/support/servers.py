@@ -158,6 +158,34 @@ class PostgresServer(Server):
         return self.settings | {"NAME": name}
 
 
+class PgBouncer(Server):
+    """A pool in transaction mode, in front of a `PostgresServer`."""
+
+    def __init__(self, postgres, size=4):
+        super().__init__()
+        self.postgres, self.size = postgres, size
+        self.settings = postgres.settings | {"PORT": self.port, "DISABLE_SERVER_SIDE_CURSORS": True}
+
+    def prepare(self):
+        find_program("pgbouncer")
+        self.user = self.postgres.user
+        lines = [
+            "[databases]",
+            f"* = host=127.0.0.1 port={self.postgres.port} user=postgres",
+            "[pgbouncer]",
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =",
+            f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {self.size}",
+            "server_login_retry = 0.2\nserver_round_robin = 1",
+        ]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+        self.folder.chmod(0o755)
+
+    def command(self):
+        return [find_program("pgbouncer"), "pgbouncer.ini"]
+
+    is_ready = PostgresServer.is_ready
+
+
 class MariaDBServer(Server):
     def __init__(self, durable=False):
         super().__init__()

@@ -1,0 +1,59 @@
+"""The database store: a row for each name, changed by compare-and-swap."""
+
+from collections.abc import Callable
+
+from django.core import checks
+
+from django_distlock._stores.base import Handoff, Listener
+from django_distlock._stores.database.session import Session
+from django_distlock._stores.database.sweeping import Sweeper
+from django_distlock._stores.database.tables import table_for
+from django_distlock._stores.database.tables.base import TIMEOUT, Table
+from django_distlock._stores.database.tables.memory import MemoryTable
+from django_distlock.exceptions import LockUnavailable
+
+
+class DatabaseStore:
+    title = "The database"
+    timeout = TIMEOUT
+    hands_over_directly = False  # A release cannot tell whether the waiter's process is alive.
+
+    def __init__(self, table: Table, prefix: str) -> None:
+        self._table = table
+        self._prefix = prefix
+        self._sweeper = Sweeper(table)
+        self._local_waiters: dict[str, Callable[[Handoff], None]] = {}
+
+    @classmethod
+    def on_alias(cls, alias: str, prefix: str) -> "DatabaseStore":
+        return cls(table_for(alias), prefix)
+
+    @classmethod
+    def in_memory(cls) -> "DatabaseStore":
+        return cls(MemoryTable(), "memory")
+
+    def session(self) -> Session:
+        return Session(self._table, self._prefix, self._sweeper, self._deliver)
+
+    def listener(
+        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
+    ) -> Listener:
+        self._local_waiters[process_id] = on_handoff
+        self._table.local_processes.add(process_id)
+        return self._table.listener(process_id, on_handoff, on_change)
+
+    def check_deployment(self) -> list[checks.CheckMessage]:
+        try:
+            self._table.read(["no such row"], TIMEOUT)
+        except LockUnavailable as error:
+            hint = 'Check the alias in DISTLOCK["DATABASE"], and migrate that database.'
+            return [checks.Warning(str(error), hint=hint, id="distlock.W032")]
+        return self._table.warnings()
+
+    def close(self) -> None:
+        self._table.close()
+
+    def _deliver(self, process_id: str, handoff: Handoff) -> None:
+        """A waiter in the releasing process needs no message, and so no database that has them."""
+        if on_handoff := self._local_waiters.get(process_id):
+            on_handoff(handoff)

@@ -1,0 +1,98 @@
+"""Hand-offs between processes, by PostgreSQL's NOTIFY."""
+
+import selectors
+from collections.abc import Callable
+from contextlib import closing, suppress
+from queue import Empty
+from time import monotonic
+from typing import Any
+
+from django_distlock._stores.base import Handoff
+from django_distlock._stores.database.connections import Connection, Pool, open_connection
+from django_distlock._support.threads import STOP, Daemon, Inbox
+
+_POLL = 0.5
+_PING_AFTER = 5.0
+_RETRY = 0.5
+
+
+def message(process_id: str, handoff: Handoff) -> tuple[str, str]:
+    """The channel and the payload."""
+    return _channel(process_id), " ".join(map(str, handoff))
+
+
+def _channel(process_id: str) -> str:
+    return f"distlock_{process_id.encode().hex()}"
+
+
+class Listener(Daemon):
+    def __init__(
+        self,
+        pool: Pool,
+        process_id: str,
+        on_handoff: Callable[[Handoff], None],
+        on_change: Callable[[], None],
+    ) -> None:
+        super().__init__()
+        self._pool = pool
+        self._channel = _channel(process_id)
+        self._on_handoff = on_handoff
+        self._on_change = on_change
+        self.listening = False
+
+    def step(self, inbox: Inbox) -> bool:
+        connection, pause = None, None
+        try:
+            with closing(connection := open_connection(self._pool.alias)):
+                if not self._is_behind_pooler(connection):
+                    pause = 0.0
+                    self._listen(connection, inbox)
+        except Exception:  # Waiters ask more often meanwhile, and report an outage themselves.
+            pause = _RETRY
+        finally:
+            if self.listening:
+                self.listening = False
+                self._on_change()
+        if connection and not connection.is_wanted():
+            return False  # Until somebody waits again, so that a test database can be dropped.
+        with suppress(Empty):
+            return inbox.get(timeout=pause) is not STOP
+        return True
+
+    def _is_behind_pooler(self, connection: Connection) -> bool:
+        """There LISTEN would succeed, on a server connection that then goes to other clients."""
+        ((server_pid,),) = self._execute(connection, "SELECT pg_backend_pid()")
+        return bool(server_pid != connection.driver.info.backend_pid)
+
+    def _listen(self, connection: Connection, inbox: Inbox) -> None:
+        self._execute(connection, f"LISTEN {self._channel}")
+        self.listening = True
+        self._on_change()
+        heard = monotonic()
+        with selectors.DefaultSelector() as selector:
+            selector.register(connection.fileno, selectors.EVENT_READ)
+            while inbox.empty() and connection.is_wanted():
+                is_readable = selector.select(_POLL)
+                if not self.in_own_process():
+                    return
+                if is_readable:
+                    heard = monotonic()
+                    for payload in _payloads(connection.driver):
+                        owner, token, granted_at = payload.rsplit(" ", 2)
+                        self._on_handoff(Handoff(owner, int(token), int(granted_at)))
+                elif monotonic() - heard > _PING_AFTER:
+                    self._execute(connection, "SELECT 1")
+                    heard = monotonic()
+
+    def _execute(self, connection: Connection, sql: str) -> Any:
+        return self._pool.watchdog.execute(connection, sql, [], _PING_AFTER)[0]
+
+
+def _payloads(driver: Any) -> list[str]:
+    if hasattr(driver, "pgconn"):  # psycopg 3
+        driver.pgconn.consume_input()
+        return [notice.extra.decode() for notice in iter(driver.pgconn.notifies, None)]
+    driver.poll()
+    payloads = [notice.payload for notice in driver.notifies]
+    driver.notifies.clear()
+    return payloads

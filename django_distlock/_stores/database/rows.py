@@ -1,0 +1,110 @@
+"""What a row holds. This is a stored format, which processes of different releases share."""
+
+import json
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import NamedTuple
+
+from django_distlock._stores.base import Handoff
+from django_distlock._stores.operations import CLAIM_SUFFIX, MessageState
+from django_distlock._stores.records import Description, Kind
+from django_distlock._support.text import encode
+
+_MINUTE_MS = 60_000
+
+_dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Lease(NamedTuple):
+    expires_ms: int
+    lease_ms: int
+    token: int
+    since_ms: int
+    kind: Kind
+    details: str
+
+    @property
+    def description(self) -> Description:
+        return Description(self.kind, self.details)
+
+
+class Place(NamedTuple):
+    seen_ms: int
+    since_ms: int
+    lease_ms: int
+    limit: int
+    process_id: str
+    kind: Kind
+    details: str
+
+    @property
+    def description(self) -> Description:
+        return Description(self.kind, self.details)
+
+
+@dataclass(slots=True)
+class Lock:
+    name: str
+    holders: dict[str, Lease] = field(default_factory=dict)  # By owner. None of them has ended.
+    queue: dict[str, Place] = field(default_factory=dict)  # By owner, oldest first.
+
+
+class Row:
+    """A name's lock with its task's claim, or one message's mark, as of one moment."""
+
+    __slots__ = ("changed", "handoffs", "last_token", "locks", "mark", "now_ms", "now_us")
+
+    def __init__(self, state: str | None, now_us: int) -> None:
+        self.now_us = now_us
+        self.now_ms = now = now_us // 1000
+        self.changed = False
+        self.handoffs: list[tuple[str, Handoff]] = []  # Each with the waiter's process.
+        last_token, mark, locks = json.loads(state) if state else (0, None, ())
+        self.last_token: int = last_token
+        self.mark: tuple[MessageState, int] | None = mark if mark and mark[1] > now else None
+        self.locks = {
+            name: Lock(
+                name,
+                {owner: Lease._make(lease) for owner, lease in holders.items() if lease[0] > now},
+                {owner: Place._make(place) for owner, place in queue.items()},
+            )
+            for name, holders, queue in locks
+        }
+
+    def lock(self, name: str) -> Lock:
+        return self.locks.get(name) or self.locks.setdefault(name, Lock(name))
+
+    def state(self) -> str:
+        """As JSON in ASCII, which every database stores as it is."""
+        used = [lock for lock in self.locks.values() if lock.holders or lock.queue]
+        locks = [(lock.name, lock.holders, lock.queue) for lock in used]
+        return _dump((self.last_token, self.mark, locks))
+
+    def listing(self, prefix: str) -> tuple[str, int]:
+        """The prefix and the names that are held, as JSON, and when the last lease ends."""
+        held = [lock for lock in self.locks.values() if lock.holders]
+        ends = [lease.expires_ms for lock in held for lease in lock.holders.values()]
+        return _dump([prefix, *(lock.name for lock in held)]), max(ends, default=0)
+
+    def keep_until(self, held_until: int) -> int:
+        """When the row may be deleted.
+
+        It outlives its content by a minute, far longer than a write may follow its read. So a
+        writer that found no row cannot miss a row that came and went, and its token.
+        """
+        last_use = max(self.now_ms, held_until, self.last_token // 1000, self.mark_ends())
+        return (last_use // _MINUTE_MS + 2) * _MINUTE_MS  # Rounded, so its index seldom changes.
+
+    def mark_ends(self) -> int:
+        return self.mark[1] if self.mark else 0
+
+
+def lock_key(prefix: str, name: str) -> str:
+    """A claim shares its run's row, so that one write can change both."""
+    while name.endswith(CLAIM_SUFFIX):
+        name = name.removesuffix(CLAIM_SUFFIX)
+    return sha256(encode(f"{prefix} lock {name}")).hexdigest()
+
+
+def mark_key(prefix: str, name: str, message: str) -> str:
+    return sha256(encode(f"{prefix} mark {len(name)} {name}{message}")).hexdigest()

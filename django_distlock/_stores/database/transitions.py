@@ -1,0 +1,218 @@
+"""Each operation as a change to a row, with no input or output. Each has a twin in Lua."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django_distlock._stores import operations as op
+from django_distlock._stores.database.queueing import (
+    SILENCE_MS,
+    grant,
+    has_room,
+    holder_of,
+    is_alive,
+    milliseconds,
+    next_to_end,
+    next_token,
+    put,
+    restart,
+    serve,
+)
+from django_distlock._stores.database.rows import Lock, Place, Row
+from django_distlock._stores.records import Holder, QueuedCaller, waiter_from
+
+# Waiters that poll check in 20 times a second. Storing each would starve the other writers.
+_RECENTLY_MS = 300
+
+
+def acquire(row: Row, request: op.Acquire) -> int | op.Busy:
+    lock, owner, address = row.lock(request.name), request.owner, request.address
+    if token := _enter(row, lock, request):
+        return token
+    if place := lock.queue.get(owner):
+        lock.queue[owner] = _place(row, request, place.since_ms, place.process_id)
+
+    # Dead waiters may be all that stands in the way, unless a holder is exclusive.
+    soonest = next_to_end(lock)
+    if not (soonest and soonest.kind == "exclusive"):
+        serve(row, lock)
+        if token := _enter(row, lock, request):
+            return token
+
+    if address:
+        since_ms = place.since_ms if place else row.now_ms
+        lock.queue[owner] = _place(row, request, since_ms, address.process_id)
+    else:
+        lock.queue.pop(owner, None)
+        serve(row, lock)
+    row.changed |= bool(address or place)
+    soonest = soonest or min(lock.holders.values())
+    holder = None if address else holder_of(row, lock.name, soonest)
+    return op.Busy(row.now_us, (soonest.expires_ms - row.now_ms) / 1000, holder)
+
+
+def _enter(row: Row, lock: Lock, request: op.Acquire) -> int | None:
+    if request.owner in lock.holders:
+        return restart(row, lock, request.owner, request.lease)
+    if lock.queue or not has_room(lock, request.description.kind, request.limit):
+        return None
+    return grant(row, lock, request.owner, milliseconds(request.lease), request.description)
+
+
+def _place(row: Row, request: op.Acquire, since_ms: int, process_id: str) -> Place:
+    lease_ms = milliseconds(request.lease)
+    return Place(row.now_ms, since_ms, lease_ms, request.limit, process_id, *request.description)
+
+
+def check_in(row: Row, request: op.CheckIn) -> op.CheckedIn:
+    lock = row.lock(request.name)
+    for owner in request.owners:
+        if place := lock.queue.get(owner):
+            lock.queue[owner] = Place(row.now_ms, *place[1:])
+            row.changed |= row.now_ms - place.seen_ms >= _RECENTLY_MS
+    soonest = next_to_end(lock)
+    serve(row, lock)
+    next_end_ms = soonest.expires_ms - row.now_ms if soonest else SILENCE_MS
+    called = [owner for owner in request.owners if owner not in lock.queue]
+    return op.CheckedIn(next_end_ms / 1000, called)
+
+
+def release(row: Row, request: op.Release) -> bool:
+    lock = row.lock(request.name)
+    held = lock.holders.pop(request.owner, None)
+    lock.queue.pop(request.owner, None)
+    serve(row, lock)
+    row.changed = True  # Even if it found nothing: a grant that is still under way must fail.
+    return held is not None
+
+
+def renew(row: Row, request: op.Renew) -> list[bool]:
+    leases = request.leases
+    return [bool(restart(row, row.lock(name), owner, lease)) for name, owner, lease in leases]
+
+
+def confirm(row: Row, request: op.Confirm) -> list[bool]:
+    return [owner in row.lock(name).holders for name, owner in request.leases]
+
+
+def transfer(row: Row, request: op.Transfer) -> int | None:
+    lock, heir, (kind, details) = row.lock(request.name), request.new_owner, request.description
+    if held := lock.holders.pop(request.owner, None) or lock.holders.get(heir):
+        lock.holders[heir] = held._replace(kind=kind, details=details)
+    return restart(row, lock, heir, request.lease)
+
+
+def report(row: Row, request: op.Report) -> bool:
+    lock = row.lock(request.name)
+    if held := lock.holders.get(request.owner):
+        _, details = held.description.reporting(
+            request.wait, request.stack, now_ms=row.now_ms, holders=len(lock.holders)
+        )
+        put(row, lock, request.owner, held._replace(details=details))
+    return held is not None
+
+
+def raise_token(row: Row, request: op.RaiseToken) -> int | None:
+    lock = row.lock(request.name)
+    if not (held := lock.holders.get(request.owner)):
+        return None
+    return put(row, lock, request.owner, held._replace(token=next_token(row, request.above)))
+
+
+def evict(row: Row, request: op.Evict) -> bool:
+    lock, tokens = row.lock(request.name), set(request.tokens)
+    doomed = [owner for owner, held in lock.holders.items() if held.token in tokens]
+    for owner in doomed:
+        del lock.holders[owner]
+        row.changed = True
+    serve(row, lock)
+    return bool(doomed)
+
+
+def is_held(row: Row, request: op.IsHeld) -> bool:
+    return bool(row.lock(request.name).holders)
+
+
+def list_holders(row: Row, request: op.ListHolders) -> list[Holder]:
+    holders = []
+    for lock in map(row.lock, request.names):
+        waiters = sum(is_alive(row, place) for place in lock.queue.values())
+        for held in lock.holders.values():
+            if not request.reports:
+                held = held._replace(details=held.description.unreported().details)
+            holders.append(holder_of(row, lock.name, held, waiters))
+    return holders
+
+
+def list_waiters(row: Row, request: op.ListWaiters) -> list[QueuedCaller]:
+    return [
+        waiter_from(
+            request.name,
+            place.description,
+            owner=owner,
+            limit=place.limit,
+            since_ms=place.since_ms,
+            seen_ms=place.seen_ms,
+            now_ms=row.now_ms,
+        )
+        for owner, place in row.lock(request.name).queue.items()
+        if is_alive(row, place)
+    ]
+
+
+def claim(row: Row, request: op.Claim) -> op.Rival | None:
+    queued, run = row.lock(request.name + op.CLAIM_SUFFIX), row.lock(request.name)
+    for lock in (queued, run) if request.yield_to_run else (queued,):
+        for owner, held in lock.holders.items():
+            if owner != request.owner:
+                holder = holder_of(row, lock.name, held)
+                return op.Rival("queued" if lock is queued else "running", owner, holder)
+    grant(row, queued, request.owner, milliseconds(request.lease), request.description)
+    return None
+
+
+def start(row: Row, request: op.Start, marked: Row) -> int | op.Unstarted:
+    queued, run = row.lock(request.name + op.CLAIM_SUFFIX), row.lock(request.name)
+    own, running = run.holders.get(request.owner), next_to_end(run)
+    reply: int | op.Unstarted
+    if marked.mark and (state := marked.mark[0]) != "waiting":
+        reply = op.Unstarted(state, None)
+    elif running and not own:
+        # The message will be deferred, and goes on standing for its twins.
+        restart(row, queued, request.queued_owner, request.claim_lease)
+        return op.Unstarted("busy", holder_of(row, run.name, running))
+    else:
+        lease_ms, token = milliseconds(request.lease), own.token if own else 0
+        reply = grant(row, run, request.owner, lease_ms, request.description, token)
+    for owner in (request.sending_owner, request.queued_owner):
+        row.changed |= queued.holders.pop(owner, None) is not None
+    return reply
+
+
+def mark(row: Row, request: op.Mark) -> None:
+    if request.state != "waiting" or not row.mark or row.mark[0] == "waiting":
+        row.mark = (request.state, row.now_ms + milliseconds(request.life))
+        row.changed = True
+
+
+def read_mark(row: Row, request: op.ReadMark) -> op.MessageState | None:
+    return row.mark[0] if row.mark else None
+
+
+TRANSITIONS: dict[type, Callable[..., Any]] = {
+    op.Acquire: acquire,
+    op.CheckIn: check_in,
+    op.Release: release,
+    op.Renew: renew,
+    op.Confirm: confirm,
+    op.Transfer: transfer,
+    op.Report: report,
+    op.RaiseToken: raise_token,
+    op.Evict: evict,
+    op.IsHeld: is_held,
+    op.ListHolders: list_holders,
+    op.ListWaiters: list_waiters,
+    op.Claim: claim,
+    op.Start: start,
+    op.Mark: mark,
+    op.ReadMark: read_mark,
+}
