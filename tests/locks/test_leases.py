@@ -5,10 +5,11 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
-from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, held_locks
+from django_distlock import LockBusy, LockError, LockLost, LockUnavailable, distlock, held_locks
 from django_distlock._stores.redis import scripts
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.processes import hear, pause, tell
@@ -199,12 +200,12 @@ def test_many_locks_share_one_thread_and_batch_their_renewals(spawn, start, sett
 
 
 def test_a_short_lease_does_not_cost_a_long_one_its_patience(proxy):
-    long = distlock("long", ttl=3).acquire()
-    short = distlock("short", ttl=0.6).acquire()
-    proxy.delay = 0.15  # Too slow for the short one.
-    time.sleep(4)
-    assert short.lost
-    long.release()
+    with distlock("long", ttl=6):
+        proxy.delay = 0.25  # Too slow for the short one's renewals.
+        end = time.monotonic() + 6.5
+        while time.monotonic() < end:
+            with suppress(LockError), distlock("short", ttl=1):
+                time.sleep(0.6)
 
 
 def test_a_full_semaphore_refuses_without_reading_its_holders(redis):

@@ -291,6 +291,8 @@ def test_so_is_one_released_during_a_slow_confirmation(account, monkeypatch):
         with distlock("account", atomic=True):
             store(1)
 
+    with distlock("account", atomic=True):  # Loads the scripts, so that none is sent again later.
+        pass
     monkeypatch.setattr(fence, "confirm", confirm_slowly)
     assert loss_from(work).rolled_back
     assert balance() == 0
