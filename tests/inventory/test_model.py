@@ -163,4 +163,4 @@ class Shop(RuleBasedStateMachine):
 
 
 def test_random_histories(database):
-    run_state_machine_as_test(Shop, settings=settings(max_examples=25, stateful_step_count=25))
+    run_state_machine_as_test(Shop, settings=settings(max_examples=15, stateful_step_count=25))

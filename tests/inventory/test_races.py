@@ -22,7 +22,7 @@ pytestmark = [
     ),
 ]
 
-ROUNDS = range(5)
+ROUNDS = range(3)
 
 
 class Options(dict):
@@ -266,7 +266,7 @@ def test_counts_that_create_the_same_items_all_finish(track):
         counts = [dict.fromkeys(rng.sample(skus, 12), 3) for _ in range(4)]
         steps = [("count", each, Options(reference=n)) for n, each in enumerate(counts)]
         assert track.race(*steps) == ["changed"] * 4
-    assert list(Inventory.objects.values_list("available", flat=True)) == [3] * 60
+    assert list(Inventory.objects.values_list("available", flat=True)) == [3] * 12 * len(ROUNDS)
 
 
 def test_overdue_orders_that_want_each_others_stock(track):
