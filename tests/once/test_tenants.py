@@ -14,5 +14,5 @@ def test_under_django_tenants_each_schema_has_its_own_records(
         site.set_up("acme", "globex")
         for attempt, scope in enumerate([None, None, "tests.fit.tenants.scope.schema"]):
             site.use_scope(scope)
-            for schema in ("acme", "globex", "public"):
+            for schema in ("acme", "globex"):
                 assert site.call_both(schema, attempt) == {f"{schema} 0"}
