@@ -1,7 +1,9 @@
-"""A lock that is held for a whole minute, so that there is something to see in the admin."""
+"""Locks to look at: one that is held for a whole minute, and two that deadlock."""
 
+import secrets
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from django.contrib import messages
@@ -12,7 +14,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from demo_shop.views.decorators import posted_from
-from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, held_locks
+from django_distlock import LockBusy, LockDeadlock, LockLost, LockUnavailable, distlock, held_locks
 
 NAME = "stocktake"
 SECONDS = 60
@@ -22,7 +24,11 @@ MAX_WAITERS = 5
 @require_safe
 @never_cache
 def show(request: HttpRequest) -> HttpResponse:
-    context: dict[str, object] = {"name": NAME, "seconds": SECONDS}
+    return _page(request)
+
+
+def _page(request: HttpRequest, **context: object) -> HttpResponse:
+    context |= {"name": NAME, "seconds": SECONDS}
     try:
         context["holder"] = next((held for held in held_locks(NAME) if held.name == NAME), None)
     except LockUnavailable:
@@ -45,3 +51,25 @@ def _take_stock() -> None:
         for _ in range(SECONDS):
             time.sleep(1)
             lease.check()  # Long work should stop once it has been force-released.
+
+
+@posted_from("locks")
+def deadlock(request: HttpRequest) -> HttpResponse:
+    visit = secrets.token_hex(2)  # So that visitors do not queue behind each other.
+    till, safe = f"till:{visit}", f"safe:{visit}"
+    both_ready, began = threading.Barrier(2, timeout=5), time.monotonic()
+
+    def move_cash(source: str, target: str) -> LockDeadlock | None:
+        with distlock(source):
+            with suppress(threading.BrokenBarrierError):
+                both_ready.wait()
+            try:
+                with distlock(target, wait=SECONDS):
+                    return None
+            except LockDeadlock as error:
+                return error
+
+    with ThreadPoolExecutor(2, "clerk") as clerks:
+        errors = list(clerks.map(move_cash, (till, safe), (safe, till)))
+    moves = zip(("till", "safe"), ("safe", "till"), errors, strict=True)
+    return _page(request, moves=list(moves), took=time.monotonic() - began)

@@ -1,6 +1,7 @@
 """Who holds and who waits, and force-release. The names here are final: no scope is added."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from django_distlock._leases.io import BLOCKING, finish
@@ -19,12 +20,18 @@ def held_locks(search: str = "") -> list[Holder]:
     if not isinstance(search, str):
         raise TypeError(f"search must be text, not {search!r}.")
     search = search.casefold()
-    return holders_of(name for name in _ask(ListNames()) if search in name.casefold())
+    return holders_of(name for name in held_names() if search in name.casefold())
 
 
-def holders_of(names: Iterable[str]) -> list[Holder]:
-    holders: list[Holder] = _ask(ListHolders(list(names)))
-    return sorted(holders, key=lambda holder: (holder.name, holder.token))
+def held_names() -> list[str]:
+    names: list[str] = _ask(ListNames())
+    return names
+
+
+def holders_of(names: Iterable[str], *, reports: bool = True) -> list[Holder]:
+    """Without their reports, holders have no stack and no wait, and are far less to read."""
+    holders: list[Holder] = _ask(ListHolders(list(names), reports))
+    return sorted(holders, key=attrgetter("name", "token"))
 
 
 def waiters_of(name: str) -> list[QueuedCaller]:

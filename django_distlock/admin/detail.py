@@ -7,7 +7,13 @@ from django_distlock._support.display import printable
 from django_distlock.admin import history
 from django_distlock.admin.keys import holders_by_key, title_of
 from django_distlock.admin.page import Context, LivePage
-from django_distlock.admin.rows import instance_link, waiter_row
+from django_distlock.admin.rows import (
+    holder_row,
+    instance_link,
+    stack_of,
+    waiter_row,
+    waiting_calls,
+)
 
 _WAITERS_SHOWN = 500
 
@@ -32,7 +38,12 @@ class DetailPage(LivePage):
         holders = holders_by_key({self.key})
         name = holders[0].name if holders else title_of(self.key)
         waiters = waiters_of(name)
-        return self.paginate(holders) | {
+        context, calls = self.paginate_holders(holders), waiting_calls(holders)
+        rows = [holder_row(held, calls) | stack_of(held) for held in context["page"]]
+        return context | {
+            "rows": rows,
+            "stacks": [row for row in rows if row["stack"]],
+            "calls": calls.get(name, 0),
             "name": printable(name),
             "instance": instance_link(name, self.model_admin.admin_site, self.request),
             "waiters": [waiter_row(waiter) for waiter in waiters[:_WAITERS_SHOWN]],

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from django_distlock._leases.inspection import held_locks, holders_of
+from django_distlock._leases.inspection import held_names, holders_of
 from django_distlock._stores.records import Holder
 from django_distlock._support.text import decode, encode
 
@@ -54,5 +54,5 @@ def title_of(key: str) -> str:
 
 def holders_by_key(keys: Collection[str]) -> list[Holder]:
     if any("-" in key for key in keys):
-        return [held for held in held_locks() if key_of(held.name) in keys]
+        return holders_of(name for name in held_names() if key_of(name) in keys)
     return holders_of(map(title_of, keys))

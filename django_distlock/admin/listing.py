@@ -1,13 +1,22 @@
 from collections import Counter
+from collections.abc import Sequence
 from operator import attrgetter
 
 from django.utils.translation import gettext_lazy as _
 
-from django_distlock._leases.inspection import held_locks
+from django_distlock._leases.inspection import held_names, holders_of
 from django_distlock._stores.records import Holder
 from django_distlock._support.display import from_printable
 from django_distlock.admin.page import Context, LivePage
-from django_distlock.admin.rows import KINDS
+from django_distlock.admin.rows import (
+    KINDS,
+    call_of,
+    holder_row,
+    instance_link,
+    kind_of,
+    short_site,
+    waiting_calls,
+)
 
 # By field of a holder's record: the heading, and the order that a first click gives.
 _COLUMNS = {
@@ -33,19 +42,34 @@ class ListPage(LivePage):
         return {"title": _("Held locks"), "query": self.query, "kind": self.kind}
 
     def read_locks(self) -> Context:
-        holders = _search(held_locks(), self.query)
-        counts = Counter[str](held.kind for held in holders)
+        holders = _search(holders_of(held_names(), reports=False), self.query)
+        counts = Counter(map(kind_of, holders))
         if self.kind:
-            holders = [held for held in holders if held.kind == self.kind]
-        field, descending = self.order.removeprefix("-"), self.order.startswith("-")
-        if field == "held_for":  # Unlike a duration, the start does not change as it is read.
-            field, descending = "since", not descending
-        holders.sort(key=attrgetter(field), reverse=descending)
-        return self.paginate(holders) | {
+            holders = [held for held in holders if kind_of(held) == self.kind]
+        calls = waiting_calls(holders)
+        self._sort(holders, calls)
+        context, site = self.paginate_holders(holders), self.model_admin.admin_site
+        return context | {
+            "rows": [
+                holder_row(held, calls) | {"instance": instance_link(held.name, site, self.request)}
+                for held in _with_waits(context["page"])
+            ],
             "columns": [self._column(field) for field in _COLUMNS],
             "kinds": [(None, _("All"), counts.total())]
             + [(kind, label, counts[kind]) for kind, label in KINDS.items()],
         }
+
+    def _sort(self, holders: list[Holder], calls: dict[str, int]) -> None:
+        field, descending = self.order.removeprefix("-"), self.order.startswith("-")
+        if field == "held_for":  # Unlike a duration, the start does not change as it is read.
+            holders.sort(key=attrgetter("since"), reverse=not descending)
+            holders.sort(key=attrgetter("cooldown"))
+        elif field == "waiters":
+            holders.sort(
+                key=lambda held: held.waiters + calls.get(held.name, 0), reverse=descending
+            )
+        else:
+            holders.sort(key=kind_of if field == "kind" else attrgetter(field), reverse=descending)
 
     def _column(self, field: str) -> Context:
         heading, first_order = _COLUMNS[field]
@@ -56,15 +80,29 @@ class ListPage(LivePage):
         return {"heading": heading, "sorted": "", "order": first_order}
 
 
+def _with_waits(holders: Sequence[Holder]) -> list[Holder]:
+    """Read again those that keep others waiting, to learn what they wait for themselves."""
+    names = {held.name for held in holders if held.waiters}
+    again = {(held.name, held.token): held for held in holders_of(names)} if names else {}
+    return [again.get((held.name, held.token), held) for held in holders]
+
+
 def _search(holders: list[Holder], query: str) -> list[Holder]:
-    """A name is found by its own text, and by the escapes that the page shows for it."""
-    query = query.strip()
-    if not query:
+    """A row is found by any text that it shows, with its escapes or without."""
+    if not (query := query.strip()):
         return holders
-    spellings = {query.casefold(), from_printable(query).casefold()}
-    texts = attrgetter("name", "host", "task_name", "task_id")
-    return [
-        held
-        for held in holders
-        if any(spelling in text.casefold() for text in texts(held) for spelling in spellings)
-    ]
+    shown, meant = _folded(query), _folded(from_printable(query))
+    site_of = str if "/" in query else short_site  # A project's folder would match every row.
+
+    def matches(held: Holder) -> bool:
+        text = _folded(
+            f"{held.name}\n{held.host} · pid {held.pid} · {held.thread}\n{site_of(held.site)}\n"
+            f"{call_of(held)}\n{held.task_id}\n{held.note}"
+        )
+        return shown in text or meant in text
+
+    return list(filter(matches, holders))
+
+
+def _folded(text: str) -> str:
+    return text.casefold().replace(",)", ")")  # So that export(42) finds export(42,).

@@ -6,6 +6,7 @@ from django.http import HttpRequest
 from django.urls import URLPattern, re_path
 
 from django_distlock.admin.detail import DetailPage
+from django_distlock.admin.history_page import HistoryPage
 from django_distlock.admin.keys import KEY_PATTERN
 from django_distlock.admin.listing import ListPage
 from django_distlock.admin.page import Page
@@ -19,7 +20,7 @@ else:
 
 
 class HeldLockAdmin(ModelAdmin):
-    """Locks live in Redis and have no queryset, so the pages are views of their own."""
+    """Locks live in their store and have no queryset, so the pages are views of their own."""
 
     refresh_seconds: float = 2
 
@@ -51,5 +52,6 @@ class HeldLockAdmin(ModelAdmin):
         return [
             route("", ListPage, "changelist"),
             route("release/", ReleasePage, "release"),
+            route("releases/", HistoryPage, "releases"),
             route(f"(?P<key>{KEY_PATTERN})/change/", DetailPage, "change"),
         ]

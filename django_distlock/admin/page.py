@@ -12,7 +12,6 @@ from django.template.response import TemplateResponse
 from django.views import View
 
 from django_distlock._stores.records import Holder
-from django_distlock.admin.rows import holder_row, instance_link
 from django_distlock.exceptions import LockUnavailable
 
 if TYPE_CHECKING:
@@ -46,12 +45,22 @@ class Page(View):
             "may_release": admin.has_force_release_permission(self.request),
             "refresh_seconds": str(admin.refresh_seconds),
             "media": Media(
-                css={"all": ["admin/css/changelists.css", "django_distlock/admin.css"]},
+                css={"all": ["django_distlock/admin.css"]},
                 js=["django_distlock/admin.js"],
             ),
         }
         context = admin.admin_site.each_context(self.request) | common | context
         return TemplateResponse(self.request, f"{TEMPLATES}/{template}.html", context)
+
+    def paginate(self, items: Any) -> Context:
+        size = self.model_admin.list_per_page
+        if most_fields := settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:
+            # A checkbox a row, a field for ticks from other pages, and the CSRF token.
+            size = max(1, min(size, most_fields - 2))
+        paginator = Paginator(items, size)
+        # Locks come and go, so a page past the end shows the last one.
+        page = paginator.get_page(self.request.GET.get("p"))
+        return {"page": page, "page_numbers": list(paginator.get_elided_page_range(page.number))}
 
 
 class LivePage(Page):
@@ -70,26 +79,13 @@ class LivePage(Page):
         return self.render(f"{self.template}_live" if only_live else self.template, context)
 
     def frame(self) -> Context:
-        """The part of the context that needs no Redis."""
+        """The part of the context that needs no store."""
         raise NotImplementedError
 
     def read_locks(self) -> Context:
         raise NotImplementedError
 
-    def paginate(self, holders: Sequence[Holder]) -> Context:
-        size = self.model_admin.list_per_page
-        if most_fields := settings.DATA_UPLOAD_MAX_NUMBER_FIELDS:
-            size = max(1, min(size, most_fields - 1))  # A checkbox a row, and the CSRF token.
-        paginator = Paginator(holders, size)
-        # Locks come and go, so a page past the end shows the last one.
-        page = paginator.get_page(self.request.GET.get("p"))
-        site = self.model_admin.admin_site
-        rows = [
-            holder_row(held) | {"instance": instance_link(held.name, site, self.request)}
-            for held in page
-        ]
-        return {
-            "rows": rows,
-            "page": page,
-            "page_numbers": list(paginator.get_elided_page_range(page.number)),
-        }
+    def paginate_holders(self, holders: Sequence[Holder]) -> Context:
+        cooldowns = sum(held.cooldown for held in holders)
+        counts = {"at_work": len(holders) - cooldowns, "cooldowns": cooldowns}
+        return self.paginate(holders) | counts

@@ -1,6 +1,8 @@
 """Holders and waiters as the templates show them, with all text made printable."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from django.contrib.admin import AdminSite
@@ -13,7 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from django_distlock._stores.operations import CLAIM_SUFFIX
 from django_distlock._stores.records import Caller, Holder, QueuedCaller
 from django_distlock._support.display import duration, printable
-from django_distlock.admin.keys import Choice
+from django_distlock.admin.keys import Choice, key_of
 
 Row = dict[str, Any]
 
@@ -22,19 +24,41 @@ KINDS = {
     "shared": _("Shared"),
     "counted": _("Counted"),
     "task": _("Task"),
+    "cooldown": _("Cool-down"),
 }
 
 
-def holder_row(held: Holder) -> Row:
-    return _caller_row(held) | {
+def kind_of(caller: Caller) -> str:
+    return "cooldown" if caller.cooldown else caller.kind
+
+
+def is_claim(held: Holder) -> bool:
+    return held.kind == "task" and held.name.endswith(CLAIM_SUFFIX)
+
+
+def waiting_calls(holders: Sequence[Holder]) -> dict[str, int]:
+    """By name, how many calls of tasks wait in the database. Without tasks it makes no query."""
+    return {}
+
+
+def holder_row(held: Holder, waiting: dict[str, int]) -> Row:
+    row, calls = _caller_row(held), waiting.get(held.name, 0)
+    if held.task_name and not held.cooldown:
+        row["state"] = _("queued") if is_claim(held) else _("running")
+    if held.waiting_for:
+        row["waiting_for"] = printable(held.waiting_for)
+        row["waiting_for_key"] = key_of(held.waiting_for)
+    return row | {
+        "short_name": _shorten(row["name"], 160),
+        "brief_name": _shorten(row["name"], 60),
         "choice": Choice.of(held),
         "token": str(held.token),
         "since": held.since,
-        "held_for": duration(held.held_for),
+        "held_for": "—" if held.cooldown else duration(held.held_for),
         "lease_left": duration(held.expires_in),
         "lease_share": f"{held.expires_in / held.ttl:.2f}",
-        "waiters": held.waiters,
-        "is_claim": held.kind == "task" and held.name.endswith(CLAIM_SUFFIX),
+        "waiters": held.waiters + calls,
+        "calls": calls,
     }
 
 
@@ -42,14 +66,48 @@ def waiter_row(waiter: QueuedCaller) -> Row:
     return _caller_row(waiter) | {"waited": duration(waiter.waited)}
 
 
+def stack_of(held: Holder) -> Row:
+    """Innermost first. The frames in the file that took the lock stand out."""
+    own_file = held.site.rpartition(":")[0]
+    frames = [
+        {
+            "function": printable(frame.function),
+            "place": printable(f"{frame.file}:{frame.line}"),
+            "is_own": own_file.endswith(frame.file),
+        }
+        for frame in reversed(held.stack)
+    ]
+    return {"stack": frames, "stack_age": duration(held.stack_age or 0)}
+
+
+def call_of(caller: Caller) -> str:
+    gap = " " if caller.call and not caller.call.startswith("(") else ""
+    return caller.task_name + gap + caller.call
+
+
+@lru_cache(maxsize=256)
+def short_site(site: str) -> str:
+    return "/".join(re.split(r"[/\\]", site)[-2:])
+
+
 def _caller_row(caller: Caller) -> Row:
-    texts = ("name", "host", "thread", "site", "task_name", "task_id")
+    texts = ("name", "host", "thread", "site", "task_name", "task_id", "note")
+    kind = kind_of(caller)
     return {field: printable(getattr(caller, field)) for field in texts} | {
-        "kind": caller.kind,
-        "kind_label": KINDS.get(caller.kind, caller.kind),
+        "kind": kind,
+        "kind_label": KINDS.get(kind, kind),
+        "is_cooldown": caller.cooldown,
+        "call": printable(call_of(caller)),
         "pid": str(caller.pid),
-        "short_site": printable("/".join(re.split(r"[/\\]", caller.site)[-2:])),
+        "short_site": printable(short_site(caller.site)),
+        # A template takes long to find that a key is missing.
+        "state": "",
+        "waiting_for": "",
     }
+
+
+def _shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def instance_link(name: str, site: AdminSite, request: HttpRequest) -> Row | None:

@@ -1,10 +1,17 @@
 from contextlib import suppress
 
 import pytest
+from celery import Celery
 from django.contrib.auth.models import Permission, User
+from django.contrib.contenttypes.models import ContentType
 from django.test import Client
 
 from django_distlock import LockLost, distlock
+from django_distlock._leases import renewal, watching
+from django_distlock.celery import UniqueTask
+from django_distlock.cluster import ConnectionFactory
+from tests.support.databases import empty_tables, use_database
+from tests.support.topologies import Cluster
 
 
 @pytest.fixture
@@ -38,6 +45,50 @@ def staff(settings):
     return log_in
 
 
+@pytest.fixture(scope="session")
+def admin_cluster(start_for_session):
+    return start_for_session(Cluster())
+
+
+@pytest.fixture(params=["sqlite+redis", "postgresql+cluster"])
+def deployment(request, redis, settings, database_server, django_db_blocker, monkeypatch):
+    """An empty database and an empty store for locks. Gives the Redis servers in use."""
+    database, store = request.param.split("+")
+    servers = [redis]
+    if store == "cluster":
+        cluster = request.getfixturevalue("admin_cluster")
+        monkeypatch.setattr(ConnectionFactory, "_clusters", {})
+        settings.CACHES, servers = cluster.caches(), cluster.nodes
+        for node in servers:
+            node.client.flushall()
+    with django_db_blocker.unblock(), use_database(database_server(database).settings):
+        empty_tables()
+        ContentType.objects.clear_cache()
+        yield servers
+    ContentType.objects.clear_cache()
+
+
 @pytest.fixture
-def operator(db, staff):
+def promptly(monkeypatch):
+    """This process's holders report what they are doing at once."""
+    for constant in ("LONG_HOLD", "_REPORT_LIFE", "_INTERVAL", "_LONG_WAIT"):
+        monkeypatch.setattr(watching, constant, 0.02)
+    for constant in ("LONG_HOLD", "_WATCHER_DELAY"):
+        monkeypatch.setattr(renewal, constant, 0.02)
+
+
+@pytest.fixture
+def export():
+    """A unique task whose messages stay queued."""
+    with Celery("site", broker="memory://", set_as_current=False, fixups=[]) as app:
+
+        @app.task(base=UniqueTask, name="export", shared=False)
+        def export(report_id):
+            export.while_running()
+
+        yield export
+
+
+@pytest.fixture
+def operator(deployment, staff):
     return staff("view_heldlock", "force_release")

@@ -9,6 +9,7 @@ from django_distlock import held_locks
 
 LIST = "/admin/django_distlock/heldlock/"
 RELEASE = f"{LIST}release/"
+HISTORY = f"{LIST}releases/"
 
 # Each name, and how it is shown.
 AWKWARD_NAMES = {

@@ -1,14 +1,16 @@
 import os
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.contrib.auth.models import Group
 
-from django_distlock import held_locks
+from django_distlock import distlock, held_locks
 from tests.operations.helpers import AWKWARD_NAMES, LIST, RELEASE, Html
 from tests.project.models import Account, Savings
-from tests.support.holders import pass_through, wait_for_waiters
+from tests.support.holders import hold, pass_through, wait_for_waiters
+from tests.support.waiting import wait_until
 
 
 def test_the_index_links_to_the_list(operator):
@@ -27,11 +29,13 @@ def test_the_list_shows_holders_and_waiters(operator, take, spawn):
     assert [cell.text for cell in page.find("td", class_="distlock-contended")] == ["1"]
 
 
-def test_the_list_never_walks_the_keyspace(operator, take, redis):
+def test_the_list_never_walks_the_keyspace(operator, take, deployment):
     take("report")
-    redis.client.config_resetstat()
+    for server in deployment:
+        server.client.config_resetstat()
     assert Html(operator.get(LIST)).names() == ["report"]
-    assert not {"cmdstat_keys", "cmdstat_scan"} & redis.client.info("commandstats").keys()
+    for server in deployment:
+        assert not {"cmdstat_keys", "cmdstat_scan"} & server.client.info("commandstats").keys()
 
 
 def test_search_filter_and_order(operator, take):
@@ -54,6 +58,69 @@ def test_search_filter_and_order(operator, take):
     page = Html(operator.get(LIST, {"q": ":", "p": 1}))
     assert page.links("Shared 1") == [f"{LIST}?q=%3A&kind=shared"]
     assert page.links("Held for") == ["?q=%3A&o=held_for"]
+
+
+def test_whatever_a_row_shows_can_be_searched_for(operator, take, spawn):
+    take("mine", note="for <b>team</b> 7")
+    other = spawn(hold, "theirs")
+    other.hear()
+
+    def found(query):
+        return Html(operator.get(LIST, {"q": query})).names()
+
+    assert found(f"pid {other.pid} ·") == ["theirs"]
+    assert found("support/holders.py:") == found("HOLDERS.py") == ["theirs"]
+    assert found("mainthread") == ["mine", "theirs"]
+    assert found("<b>team") == ["mine"]
+    assert "for <b>team</b> 7" in Html(operator.get(LIST)).text
+
+
+def test_a_task_shows_its_call_and_whether_it_runs(operator, export):
+    export.apply_async(["4242"], argsrepr="(<card>)")
+    export.while_running = lambda: pages.append(Html(operator.get(LIST)))
+    pages = []
+    export(7)
+    assert "Task queued export(<card>)" in pages[0].text
+    assert "Task running export " in pages[0].text
+    assert [call.text for call in pages[0].find(class_="distlock-call")] == [
+        "export(<card>)",
+        "export",
+    ]
+
+
+def test_a_cool_down_is_not_listed_as_a_holder(operator, take):
+    with distlock("digest", cooldown=3600):
+        pass
+    take("report")
+    page = Html(operator.get(LIST))
+    assert page.names() == ["report", "digest"]
+    assert all(text in page.text for text in ("Exclusive 1", "Cool-down 1", "1 holder 1 cool-down"))
+    assert "digest Cool-down Last held by" in page.text
+    assert len(page.find("meter")) == 1
+    assert Html(operator.get(LIST, {"kind": "cooldown"})).names() == ["digest"]
+    assert Html(operator.get(LIST, {"kind": "exclusive"})).names() == ["report"]
+    assert "Holders" not in Html(operator.get(page.links("digest")[0])).text
+
+
+def test_the_pages_show_what_a_holder_is_doing_and_waits_for(operator, take, promptly):
+    def publish():
+        with distlock("report"):
+            pass_through("<prices>")
+
+    prices = take("<prices>")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(publish)
+        wait_until(lambda: any(held.waiting_for for held in held_locks()))
+        pool.submit(pass_through, "report")
+        wait_for_waiters("report", 1)
+        listing = Html(operator.get(LIST))
+        detail = Html(operator.get(listing.links("report")[0]))
+        prices.release()
+    assert "Waits for <prices>" in listing.text
+    assert detail.links("<prices>") == listing.links("<prices>")[:1]
+    assert " ago, innermost call first pass_through " in detail.text
+    (own,) = detail.find("li", class_="distlock-own")
+    assert own.text.endswith(f"test_admin_pages.py:{publish.__code__.co_firstlineno + 2}")
 
 
 def test_pages_cover_every_holder_once(operator, take):

@@ -1,13 +1,15 @@
+from hashlib import sha256
 from urllib.parse import urlencode
 
 import pytest
 from django.contrib.admin.models import LogEntry
-from django.db import connection, connections, transaction
+from django.db import DatabaseError, connection, connections, transaction
 
 from django_distlock import LockLost, LockUnavailable, distlock, held_locks
 from django_distlock.admin import release
 from tests.operations.helpers import (
     AWKWARD_NAMES,
+    HISTORY,
     LIST,
     RELEASE,
     Html,
@@ -18,6 +20,7 @@ from tests.operations.helpers import (
 from tests.project.models import Account
 from tests.support.holders import hold, pass_through, wait_for_waiters
 from tests.support.processes import hear, tell
+from tests.support.waiting import wait_until
 
 
 def test_release_serves_the_waiter_and_is_logged(operator, take, spawn):
@@ -54,12 +57,79 @@ def test_a_lock_that_changed_hands_is_left_alone(operator, take):
     freed.release()
     take("moved")
     assert told(operator.post(RELEASE, form)) == [
-        "Changed hands since it was shown, and was left alone: “moved”.",
+        "The chosen holder had left, and whoever holds it now was left alone: “moved”.",
         "Already free, so there was nothing to release: “freed”.",
         "Force-released 1 holder: “stuck”.",
     ]
     assert held_names() == ["moved"]
     assert [entry.object_repr for entry in LogEntry.objects.all()] == ["stuck"]
+
+
+def test_a_form_that_is_sent_twice_says_what_happened_once(operator, staff, take):
+    take("report")
+    form = confirmation(operator)
+    operator.post(RELEASE, form)
+    take("report")
+    page = Html(operator.post(RELEASE, form, follow=True))
+    assert [each.text for each in page.find("li", class_="success")] == [
+        "Force-released 1 holder: “report”."
+    ]
+    assert not page.find("li", class_="warning")
+    assert "had left" in told(staff("force_release").post(RELEASE, form))[0]
+    assert (held_names(), LogEntry.objects.count()) == (["report"], 1)
+
+
+def test_every_name_is_told_and_the_session_is_not_needed_for_it(operator, take):
+    names = [sha256(b"%d" % number).hexdigest() for number in range(80)]
+    moved = take(names[:50])
+    take(names[50:])
+    form = confirmation(operator)
+    moved.release()
+    take(names[:50])
+    page = Html(operator.post(RELEASE, form))
+    (left,), (released,) = page.find("li", class_="warning"), page.find("li", class_="success")
+    assert all(name in left.text for name in names[:50])
+    assert all(name in released.text for name in names[50:])
+    assert page.links("Back to the held locks") == [LIST]
+    assert "_messages" not in operator.session
+
+
+def test_the_confirmation_promises_only_what_is_true(operator, take, export):
+    def promises(query, count=None):
+        choices = Html(operator.get(LIST, {"q": query})).choices()[:count]
+        page = Html(operator.post(RELEASE, {"holder": choices}))
+        cells = page.find(class_="distlock-wide distlock-consequence")
+        return " ".join({cell.text for cell in cells}), "code is not stopped" in page.text
+
+    for _ in range(3):
+        take("prices", shared=True)
+        take("uploads", limit=3)
+    with distlock("digest", cooldown=60):
+        export.delay(42)
+    assert promises("prices", 1)[0].startswith("2 other readers keep the lock")
+    assert promises("prices") == ("The lock becomes free.", True)
+    assert promises("uploads", 2)[0] == "Its place is freed, and 1 other holder stays."
+    assert promises("digest") == ("The cool-down ends now, so the work can be done again.", False)
+    text, warns = promises("export(42)")
+    assert (text.startswith("The call stays queued"), warns) == (True, False)
+
+
+def test_past_releases_can_be_searched(operator, staff, take, export):
+    task_id = export.delay("a private argument").id
+    take("nul\0")
+    operator.post(RELEASE, confirmation(operator) | {"reason": "100% hung"}, follow=True)
+
+    def found(query):
+        page = Html(operator.get(HISTORY, {"q": query}))
+        return [each.text for each in page.find(class_="distlock-wide distlock-name")]
+
+    (entry,) = found(task_id)
+    assert f"for the task export {task_id}" in entry
+    assert "private" not in entry
+    assert len(found("nul\0")) == len(found(r"NUL\x00")) == 1
+    assert len(found(operator.user.username)) == len(found("100% h")) == len(found("")) == 2
+    assert found("1%g") == []
+    assert staff().get(HISTORY).status_code == 403
 
 
 def test_the_confirmation_does_not_offer_a_later_holder(operator, take):
@@ -69,7 +139,7 @@ def test_the_confirmation_does_not_offer_a_later_holder(operator, take):
     take("report")
     response = operator.post(RELEASE, {"holder": choices})
     assert response.url == LIST
-    assert "Changed hands" in told(response)[0]
+    assert "had left" in told(response)[0]
 
 
 def test_a_lock_that_changes_hands_during_the_request(operator, take, monkeypatch):
@@ -81,7 +151,7 @@ def test_a_lock_that_changes_hands_during_the_request(operator, take, monkeypatc
         return evict(*arguments)
 
     monkeypatch.setattr(release, "evict", evict_late)
-    assert "Changed hands" in told(operator.post(RELEASE, confirmation(operator)))[0]
+    assert "had left" in told(operator.post(RELEASE, confirmation(operator)))[0]
     assert held_names() == ["report"]
     assert not LogEntry.objects.exists()
 
@@ -157,10 +227,10 @@ def test_a_whole_page_fits_the_limit_on_form_fields(operator, take, settings):
         body = urlencode(form | {"csrfmiddlewaretoken": "unchecked"}, doseq=True)
         return operator.post(RELEASE, body, "application/x-www-form-urlencoded")
 
-    page = Html(submit({"holder": Html(operator.get(LIST)).choices()}))
+    page = Html(submit({"holder": [*Html(operator.get(LIST)).choices(), "61.1 62.1"]}))
     response = submit({"confirmed": page.find(name="confirmed")[0]["value"], "reason": "all"})
-    assert told(response)[0].endswith("and 6 more.")
-    assert len(held_locks()) == 3
+    assert told(response)[0].count("job:") == 8
+    assert len(held_locks()) == 4
 
 
 def test_every_database_logs_any_name(database, staff, take):
@@ -205,10 +275,27 @@ def test_the_evicted_holder_is_rolled_back_at_its_commit(stuck_writer, spawn):
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
-def test_a_holder_that_blocks_the_database_can_be_evicted(stuck_writer, caplog):
-    client, _writer = stuck_writer
-    connection.cursor().execute("PRAGMA busy_timeout = 10")
+def test_a_holder_that_blocks_the_database_is_evicted_and_logged_later(stuck_writer, caplog):
+    client, writer = stuck_writer
+    connection.cursor().execute("PRAGMA busy_timeout = 600000")  # Longer than a test may take.
     response = client.post(RELEASE, confirmation(client) | {"reason": "hung"})
     assert held_locks() == []
-    assert "refused the log entry" in told(response)[1]
+    assert "will be stored once it can be" in told(response)[1]
     assert "Reason: hung" in caplog.text
+    assert connection.cursor().execute("PRAGMA busy_timeout").fetchone() == (600000,)
+    assert not LogEntry.objects.exists()
+
+    writer.tell()
+
+    assert wait_until(LogEntry.objects.first).change_message.endswith("Reason: hung")
+
+
+def test_a_log_entry_that_cannot_be_stored_is_told_of(operator, take, monkeypatch, caplog):
+    def refuse(*args, **kwargs):
+        raise DatabaseError("read only")
+
+    take("report")
+    monkeypatch.setattr(LogEntry, "save", refuse)
+    assert "refused the log entry" in told(operator.post(RELEASE, confirmation(operator)))[1]
+    assert held_locks() == []
+    assert "Force-released “report”" in caplog.text

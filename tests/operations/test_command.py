@@ -24,6 +24,17 @@ def test_list_prints_a_line_per_holder(take):
     assert str(lease.tokens["\u202eflipped"]) in manage("list", "FLIP").splitlines()[1]
 
 
+def test_list_shows_notes_and_tells_a_cool_down_from_a_holder(take):
+    with distlock("digest", cooldown=3600):
+        pass
+    take("export", note="for\nteam 7")
+    _heading, holder, cooldown = manage("list").splitlines()
+    assert holder.endswith(r"(for\nteam 7)  export")
+    assert cooldown.split()[:2] == ["cool-down", "-"]
+    records = json.loads(manage("list", "--json"))
+    assert [(r["note"], r["cooldown"]) for r in records] == [("for\nteam 7", False), ("", True)]
+
+
 def test_list_as_json_gives_exact_names(take):
     assert json.loads(manage("list", "--json")) == []
     lease = take(list(AWKWARD_NAMES))

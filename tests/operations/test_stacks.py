@@ -11,21 +11,13 @@ import pytest
 from asgiref.sync import sync_to_async
 
 from django_distlock import distlock, held_locks
-from django_distlock._leases import renewal, watching
+from django_distlock._leases import watching
 from tests.operations.helpers import manage
 from tests.support.holders import pass_through
 from tests.support.processes import hear, tell
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("redis")
-
-
-@pytest.fixture
-def promptly(monkeypatch):
-    for constant in ("LONG_HOLD", "_REPORT_LIFE", "_INTERVAL", "_LONG_WAIT"):
-        monkeypatch.setattr(watching, constant, 0.02)
-    for constant in ("LONG_HOLD", "_WATCHER_DELAY"):
-        monkeypatch.setattr(renewal, constant, 0.02)
 
 
 def functions(name="report"):
@@ -37,17 +29,17 @@ def charge(card):
     hear()
 
 
-def export():
+def bill():
     with distlock("report", ttl=600):
         charge(card="4242-secret")
 
 
 def test_a_stack_appears_after_a_few_seconds_and_has_no_values(spawn, redis):
-    spawn(export).hear()
+    spawn(bill).hear()
     wait_until(functions, interval=0.1)
     (record,) = json.loads(manage("list", "--json"))
-    line = export.__code__.co_firstlineno + 2
-    assert {"file": __file__[-120:], "line": line, "function": "export"} in record["stack"]
+    line = bill.__code__.co_firstlineno + 2
+    assert {"file": __file__[-120:], "line": line, "function": "bill"} in record["stack"]
     assert record["held_for"] - record["stack_age"] >= watching.LONG_HOLD - 0.1
     assert record["expires_in"] < 600 - 2  # A report is no renewal.
     (stored,) = redis.client.hvals("distlock:{4}:holders:report")

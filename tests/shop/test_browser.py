@@ -106,3 +106,13 @@ def test_the_shop_holds_a_lock_for_a_newcomer_to_see(page, backstage):
     assert second.token > first.token
     force_release("stocktake", second.token)
     expect(panel).to_contain_text("Nobody holds it")
+
+
+def test_a_visitor_causes_a_deadlock_and_sees_it_explained(page, backstage):
+    page.goto("/locks/")
+    page.get_by_role("button", name="Send in both clerks").click()
+    cycle = r"Deadlock: this caller waits for '(till|safe):\w+', held by .*clerk.*, which waits for"
+    expect(page.locator("#explanation")).to_have_text(re.compile(cycle))
+    expect(page.get_by_text("Gave way", exact=True)).to_have_count(1)
+    expect(page.get_by_text("Done", exact=True)).to_have_count(1)
+    assert held_locks("till:") == held_locks("safe:") == []

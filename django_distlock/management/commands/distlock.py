@@ -88,7 +88,7 @@ class Command(BaseCommand):
             raise CommandError("Interrupted.", returncode=_INTERRUPTED) from None
 
     def _list(self, search: str, as_json: bool, **options: Any) -> None:
-        holders = sorted(held_locks(search), key=lambda held: held.since)
+        holders = sorted(held_locks(search), key=lambda held: (held.cooldown, held.since))
         if as_json:
             records = [_record(held) for held in holders]
             self.stdout.write(json.dumps(records, indent=2))
@@ -149,7 +149,7 @@ def _table(holders: list[Holder]) -> str:
     rows += [
         (
             "cool-down" if held.cooldown else held.kind,
-            duration(held.held_for),
+            "-" if held.cooldown else duration(held.held_for),
             duration(held.expires_in),
             str(held.waiters),
             str(held.token),

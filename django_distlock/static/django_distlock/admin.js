@@ -1,104 +1,148 @@
-// Keeps #distlock-live current without disturbing whoever is working in it.
 "use strict";
 
-document.addEventListener("DOMContentLoaded", () => {
-  const live = document.getElementById("distlock-live");
-  if (!live) return;
-  const control = document.getElementById("distlock-refresh");
-  const PATIENCE_MS = 20000;
+// A second click would cancel the first one's answer.
+function sendOnce(form) {
+  let sent = false;
+  form.addEventListener("submit", (event) => {
+    if (sent) event.preventDefault();
+    sent = true;
+    setTimeout(() => (sent = false), 5000); // The user may have stopped the request.
+  });
+}
 
-  // A checkbox's value has the holder's token, so a lock that changes hands loses its tick.
-  const selected = new Set();
-  let paused = sessionStorage.getItem("distlock.paused") === "true";
-  let stale = false;
-  let pressing = false;
-
+// Ticks outlast their rows. Returns a function that shows them again after a refresh.
+function keepSelection(live) {
+  // A checkbox's value has the holder's token, so a tick never passes to the next holder.
+  const selected = new Map();
+  const notice = document.getElementById("distlock-absent");
   const checkboxes = () => [...live.querySelectorAll("input[name=holder]")];
+  const absent = () => {
+    const shown = new Set(checkboxes().map((box) => box.value));
+    return [...selected.keys()].filter((value) => !shown.has(value));
+  };
 
-  function showSelection() {
+  function show() {
     const boxes = checkboxes();
     for (const box of boxes) box.checked = selected.has(box.value);
-    const count = boxes.filter((box) => box.checked).length;
     const all = live.querySelector("#action-toggle");
-    if (!all) return;
-    all.checked = count === boxes.length;
-    all.indeterminate = count > 0 && !all.checked;
+    if (all) {
+      all.checked = boxes.every((box) => box.checked);
+      all.indeterminate = !all.checked && boxes.some((box) => box.checked);
+    }
     const button = live.querySelector("#distlock-release");
-    button.disabled = count === 0;
-    button.lastElementChild.textContent = count ? ` (${count})` : "";
+    if (button) {
+      button.disabled = selected.size === 0;
+      button.hidden = selected.size === 0 && !all;
+      button.lastElementChild.textContent = selected.size ? ` (${selected.size})` : "";
+    }
+    const values = absent();
+    notice.hidden = !(button && values.length);
+    notice.querySelector("bdi").textContent = values.map((value) => selected.get(value)).join(", ");
+    Object.assign(notice.querySelector("input"), { name: "holder", value: values.join(" ") });
   }
 
-  function showState() {
-    const state = paused ? "paused" : stale ? "stale" : "live";
-    control.dataset.state = state;
+  live.addEventListener("change", ({ target }) => {
+    for (const box of target.id === "action-toggle" ? checkboxes() : [target]) {
+      if (target.checked) selected.set(box.value, box.dataset.name);
+      else selected.delete(box.value);
+    }
+    show();
+  });
+  notice.querySelector("button").addEventListener("click", () => {
+    for (const value of absent()) selected.delete(value);
+    show();
+  });
+  for (const box of checkboxes()) if (box.checked) selected.set(box.value, box.dataset.name);
+  show();
+  return show;
+}
+
+// Keeps the element current without disturbing whoever is working in it, and says if it is not.
+function keepCurrent(live, onReplaced) {
+  const SLOW_MS = 3000;
+  const PATIENCE_MS = 20000;
+  const control = document.getElementById("distlock-refresh");
+  const stateOf = (content) => (content.querySelector("#distlock-outage") ? "outage" : "live");
+  let paused = sessionStorage.getItem("distlock.paused") === "true";
+  let state = stateOf(live);
+  let pressing = false;
+
+  function hasSelectedText() {
+    const text = getSelection();
+    return !text.isCollapsed && text.containsNode(live, true);
+  }
+
+  function show(next = state) {
+    state = next;
+    const shown = paused ? "paused" : state === "live" && hasSelectedText() ? "selecting" : state;
+    control.dataset.state = shown;
     for (const part of control.querySelectorAll("[data-when]")) {
-      part.hidden = !part.dataset.when.includes(state);
+      part.hidden = !part.dataset.when.split(" ").includes(shown);
     }
     control.hidden = false;
   }
 
-  // Replacing the rows would swallow a click, or lose the text that is being copied.
-  function isInUse() {
-    const text = getSelection();
-    return pressing || (!text.isCollapsed && live.contains(text.anchorNode));
-  }
-
-  function replace(html) {
+  function replace(content) {
     const identify = (element) => element.id || element.href || element.value;
     const focused = live.contains(document.activeElement) && identify(document.activeElement);
-    const scrolled = live.querySelector(".results")?.scrollLeft;
-    live.innerHTML = html;
-    showSelection();
-    live.querySelector(".results")?.scrollTo(scrolled, 0);
-    [...live.querySelectorAll("a, input, button")]
+    for (const stack of live.querySelectorAll("details")) {
+      content.getElementById(stack.id)?.toggleAttribute("open", stack.open);
+    }
+    live.replaceChildren(content);
+    onReplaced();
+    [...live.querySelectorAll("a, input, button, summary")]
       .find((element) => identify(element) === focused)
       ?.focus({ preventScroll: true });
   }
 
   async function refresh() {
-    try {
-      const response = await fetch(location.href, {
-        headers: { "Distlock-Refresh": "1" },
-        cache: "no-store",
-        redirect: "error", // To the login page, once the session has ended.
-        signal: AbortSignal.timeout(PATIENCE_MS),
-      });
-      const html = await response.text();
-      stale = !response.ok;
-      if (response.ok && !paused && !isInUse()) replace(html);
-    } catch {
-      stale = true;
-    }
-    showState();
+    const response = await fetch(location.href, {
+      headers: { "Distlock-Refresh": "1" },
+      cache: "no-store",
+      redirect: "manual", // To the login page, once the session has ended.
+      signal: AbortSignal.timeout(PATIENCE_MS),
+    });
+    if (response.type === "opaqueredirect" || response.status === 403) return "refused";
+    if (!response.ok) return "stale";
+    const parsed = document.createElement("template");
+    parsed.innerHTML = await response.text();
+    const next = stateOf(parsed.content);
+    // Replacing the rows would swallow a click, or lose the text that is being copied.
+    if (!paused && !pressing && !hasSelectedText()) replace(parsed.content);
+    return next;
   }
 
   // One request at a time, so that a slow server is not given more to do.
   function schedule() {
     setTimeout(async () => {
-      if (!paused && !document.hidden) await refresh();
+      if (!paused && !document.hidden) {
+        const slow = setTimeout(() => state === "live" && show("stale"), SLOW_MS);
+        show(await refresh().catch(() => "stale"));
+        clearTimeout(slow);
+      }
       schedule();
     }, control.dataset.seconds * 1000);
   }
 
-  live.addEventListener("change", ({ target }) => {
-    for (const box of target.id === "action-toggle" ? checkboxes() : [target]) {
-      if (target.checked) selected.add(box.value);
-      else selected.delete(box.value);
-    }
-    showSelection();
-  });
   live.addEventListener("pointerdown", () => (pressing = true));
   for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
-    document.addEventListener(type, () => (pressing = false));
+    document.addEventListener(type, () => {
+      pressing = false;
+      setTimeout(show); // Not during a drag: a longer status could move the text under it.
+    });
   }
+  document.addEventListener("selectionchange", () => pressing || show());
   control.querySelector("button").addEventListener("click", () => {
     paused = !paused;
     sessionStorage.setItem("distlock.paused", paused);
-    showState();
+    show();
   });
-
-  for (const box of checkboxes()) if (box.checked) selected.add(box.value);
-  showSelection();
-  showState();
+  show();
   schedule();
+}
+
+document.addEventListener("DOMContentLoaded", () => {
+  document.querySelectorAll(".distlock-confirm").forEach(sendOnce);
+  const live = document.getElementById("distlock-live");
+  if (live) keepCurrent(live, keepSelection(live));
 });
