@@ -74,6 +74,7 @@ function keepCurrent(live, onReplaced) {
 
   function show(next = state) {
     state = next;
+    if (pressing) return; // A longer status could move the rows under the pointer.
     const shown = paused ? "paused" : state === "live" && hasSelectedText() ? "selecting" : state;
     control.dataset.state = shown;
     for (const part of control.querySelectorAll("[data-when]")) {
@@ -128,10 +129,10 @@ function keepCurrent(live, onReplaced) {
   for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
     document.addEventListener(type, () => {
       pressing = false;
-      setTimeout(show); // Not during a drag: a longer status could move the text under it.
+      setTimeout(show);
     });
   }
-  document.addEventListener("selectionchange", () => pressing || show());
+  document.addEventListener("selectionchange", () => show());
   control.querySelector("button").addEventListener("click", () => {
     paused = !paused;
     sessionStorage.setItem("distlock.paused", paused);
