@@ -34,6 +34,39 @@ class OnceRecord(models.Model):
         return self.digest
 
 
+class WaitingCall(models.Model):
+    """A task's call that waits for its turn, or lately did. See ``_unique/backlog.py``."""
+
+    key = models.CharField(max_length=64, unique=True)  # The same for each copy of its message.
+    task_name = models.CharField(max_length=255)
+    task_id = models.TextField()
+    identity = models.TextField()
+    # Lock names. They are emptied when the wait ends, as is the body.
+    line = models.CharField(max_length=255)
+    run = models.CharField(max_length=255)
+    limit = models.PositiveIntegerField()  # 0 is none.
+    body = models.BinaryField()
+    content_type = models.CharField(max_length=255)
+    content_encoding = models.CharField(max_length=255)
+    wakings = models.PositiveIntegerField(default=0)  # Copies sent since it last had to wait.
+    ticket = models.CharField(max_length=32, default="")  # Of the copy that ended the wait.
+    # Seconds since the epoch.
+    wake_after = models.FloatField(default=0)
+    forget_after = models.FloatField(null=True)
+
+    class Meta:
+        db_table = "django_distlock_waiting_call"
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["line", "id"], name="distlock_waiting_line"),
+            models.Index(fields=["run", "line"], name="distlock_waiting_run"),
+            models.Index(fields=["forget_after"], name="distlock_waiting_forget"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.task_name}[{self.task_id}]"
+
+
 class _NoRows(models.Manager[models.Model]):
     def get_queryset(self) -> models.QuerySet[models.Model]:
         return super().get_queryset().none()

@@ -1,45 +1,35 @@
-"""What makes two calls the same. Digests, names and headers are a stored format."""
+"""What a message says of itself. The headers are a stored format."""
 
 import json
-from hashlib import sha256
 from typing import Any
 
 from kombu.utils import json as wire_json
 
-from django_distlock._core.scopes import current_tenant
-from django_distlock._unique.messages import shortened
+from django_distlock._unique.messages import Message
+from django_distlock._unique.policy import run_name, shortened
 
-KEY_HEADER = "distlock_key"
+KEY_HEADER = "distlock_key"  # The digest of its run's name.
+LIMIT_HEADER = "distlock_limit"  # The digest of its limit's name.
+SENT_HEADER = "distlock_sent"  # When the call was made. It tells apart calls with one id.
+TICKET_HEADER = "distlock_ticket"  # "key:ticket", once it has been woken.
 DEFERRALS_HEADER = "distlock_deferrals"
 SERIALIZER_HEADER = "distlock_serializer"
 
 
-def wire_form(value: Any, what: str) -> Any:
+def carry(value: Any) -> Any:
     """The value as JSON carries it to a worker: tuples become lists, and keys strings."""
-    try:
-        return json.loads(wire_json.dumps(value))
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{what} has no stable form, so twins cannot be recognised: {error}. "
-            "Pass a JSON value, such as a primary key, or leave it out with unique_on."
-        ) from None
-
-
-def digest_of(key: Any) -> str:
-    """It includes the tenant, so that one tenant's call never stands for another's."""
-    canonical = json.dumps(key, sort_keys=True, separators=(",", ":"))
-    if tenant := current_tenant():
-        canonical += json.dumps(tenant)
-    return sha256(canonical.encode()).hexdigest()[:32]
-
-
-def lock_name(task_name: str, digest: str) -> str:
-    return f"task:{task_name}:{digest}"
+    return json.loads(wire_json.dumps(value))
 
 
 def message_identity(task_id: str, retries: int | None, nesting: int | None) -> str:
     """A retry and a replacement keep the id, but are new messages. A deferral is not."""
     return f"{task_id}:{retries or 0}:{nesting or 0}"
+
+
+def message_of(task: Any, request: Any, digest: str, stamp: str = "") -> Message:
+    """``request`` is a task's context, or the dict that it is made from."""
+    identity = message_identity(*map(request.get, ("id", "retries", "replaced_task_nesting")))
+    return Message(run_name(task.name, digest), identity, stamp and f"{identity}:{stamp}")
 
 
 def call_of(headers: Any) -> str:
@@ -49,4 +39,11 @@ def call_of(headers: Any) -> str:
 
 
 def header(request: Any, name: str) -> Any:
-    return (request.headers or {}).get(name)
+    """Protocol 2 spreads headers over the request, and a header named "headers" hides them."""
+    return request.get(name) or (request.get("headers") or {}).get(name)
+
+
+def ticket_of(request: Any) -> tuple[str, str]:
+    """Its row's key and its ticket, or two empty strings."""
+    key, _, ticket = (header(request, TICKET_HEADER) or "").partition(":")
+    return key, ticket

@@ -1,70 +1,160 @@
-"""The worker's side: take the lease, or defer; and remember a finished message."""
+"""A message in a worker's pool: run it, let it wait, or drop it."""
 
+import os
 import random
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from hashlib import sha256
 from typing import Any
 
+from celery import states
 from celery.exceptions import Ignore, Reject, TaskPredicate
-from celery.signals import task_postrun, task_revoked
 
-from django_distlock._core.block import Block
-from django_distlock._core.options import Options
-from django_distlock._core.request import Request, Source
-from django_distlock._leases.grant import Grant
-from django_distlock._leases.io import BLOCKING, IO, finish
-from django_distlock._unique.messages import Message, NotStarted
-from django_distlock.celery import keys
-from django_distlock.celery.sending import claim_life, tolerating_outage
-from django_distlock.conf import get_config
+from django_distlock._core.lease import Lease
+from django_distlock._support.text import encode
+from django_distlock._unique.admission import Arrival, Run, Verdict, make_way
+from django_distlock._unique.backlog import NoBacklog
+from django_distlock._unique.messages import tolerating_outage
+from django_distlock.celery import keys, resending
+from django_distlock.celery.sending import claim_life
 from django_distlock.exceptions import LockLost, LockUnavailable
 from django_distlock.signals import logger
 
 _FIRST_DEFERRAL = 0.1
 _LONGEST_DEFERRAL = 10.0
-_DEFAULT_VISIBILITY_TIMEOUT = 3600
-
-
-def run_request(
-    task: Any, name: str, options: Options, source: Source | None = None, **details: str
-) -> Request:
-    return Request([name], options, task.name, (), source, task_name=task.name, **details)
+_SECONDS_BETWEEN_WARNINGS = 60
 
 
 class Delivery:
     """A message that a worker has received."""
 
-    def __init__(self, task: Any, digest: str, options: Options, queue_ttl: float) -> None:
-        self._task, self._context, self._digest = task, task.request, digest
-        self._message = _message_of(task, task.request, digest)
-        self._queue_ttl = queue_ttl
-        self._options = options
-        self._ttl = options.ttl or get_config().ttl
+    _next_warning = 0.0
 
-    async def _start(self, io: IO, request: Request, name: str) -> Grant:
-        life = claim_life(self._task, {"expires": self._context.expires}, self._queue_ttl)
-        return await self._message.start(io, request.terms(io, name), life)
+    def __init__(self, task: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self._task = task
+        self._context = context = task.request
+        self._policy, limit = task._rules
+        self._headers = headers = _headers_of(task, context, args, kwargs)
+        stamp = headers[keys.SENT_HEADER]
+        # With acks_late the id alone names the marker, as it does for released workers.
+        self._message = message = keys.message_of(
+            task, context, headers[keys.KEY_HEADER], "" if task.acks_late else stamp
+        )
+        key = sha256(encode(f"{message.name} {message.identity} {stamp}")).hexdigest()
+        ticket_key, ticket = keys.ticket_of(context)
+        details = {"task_id": context.id, "call": keys.call_of(context)}
+        requests = [self._policy.request(message.name, details, cooldown=self._policy.cooldown)]
+        if limit:
+            requests.insert(0, limit.request(headers[keys.LIMIT_HEADER], args, kwargs, details))
+        self._deferrals = keys.header(context, keys.DEFERRALS_HEADER) or 0
+        self._arrival = Arrival(
+            message=message,
+            requests=requests,
+            waker=resending.waker_for(task.app, self._policy.lease, self._policy.queue_ttl),
+            task_id=context.id,
+            key=key,
+            row=lambda: resending.as_row(task, context, self._options()),
+            claim_life=claim_life(task, {"expires": context.expires}),
+            ticket=ticket if ticket_key == key else "",
+            is_repeat=bool(self._deferrals or (context.delivery_info or {}).get("redelivered")),
+            is_dispensable=self._policy.run_stands_for_twins and _is_bare(context),
+            at_least_once=task.acks_late,
+        )
 
-    def enter(self, publish: Callable[..., Any]) -> Block:
-        """Return the entered block, or dispose of the message and raise ``Ignore``."""
-        while True:
-            name = self._message.name
-            details = {"task_id": self._context.id, "call": keys.call_of(self._context)}
-            request = run_request(self._task, name, self._options, self._start, **details)
-            block = Block(BLOCKING, request)
-            try:
-                finish(block.enter())
-                return block
-            except NotStarted as refusal:
-                self._drop_if_needless(refusal)
-            except (LockUnavailable, LockLost) as error:
-                logger.warning("%s is deferred. %s", self._title(), error)
-            self._defer(publish)
-
-    def run(self, body: Callable[[], Any]) -> Any:
+    def run(self, body: Callable[[Lease], Any]) -> Any:
+        """Return the body's result, or dispose of the message and raise ``Ignore``."""
         try:
-            result = body()
+            run = self._enter()
+            with run.blocks:
+                self._announce_start()
+                return self._run_marked(body, run.lease)
+        finally:
+            arrival = self._arrival
+            make_way(arrival.requests, arrival.waker, has_waited=bool(arrival.ticket))
+
+    def mark_finished(self) -> None:
+        with tolerating_outage(self._message.name):
+            self._message.mark("finished", self._arrival.waker.memory)
+
+    def _enter(self) -> Run:
+        while True:
+            outcome = self._admit()
+            if isinstance(outcome, Run):
+                self._context.distlock_settled = True
+                return outcome
+            if self._dispose(outcome):
+                self._context.distlock_settled = True
+                raise Ignore
+
+    def _admit(self) -> Run | Verdict:
+        try:
+            return self._arrival.admit()
+        except (LockUnavailable, LockLost) as error:
+            logger.warning("%s is deferred. %s", self._title(), error)
+        except NoBacklog as error:
+            if Delivery._next_warning <= time.monotonic():
+                Delivery._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+                logger.warning(
+                    "Calls wait in the broker, in no order, as their table cannot be used. "
+                    "Has migrate been run? %s",
+                    error,
+                )
+        return Verdict.LATER
+
+    def _dispose(self, verdict: Verdict) -> bool:
+        """False if the message must stay here."""
+        task, context = self._task, self._context
+        match verdict:
+            case Verdict.PARKED:
+                logger.info("%s waits for its turn.", self._title())
+            case Verdict.COPY:
+                logger.warning(
+                    "%s has run already or waits, so this copy is dropped.", self._title()
+                )
+            case Verdict.TWIN:
+                logger.info("%s is skipped, as a twin is running.", self._title())
+                stores = self._stores_result()
+                task.backend.mark_as_revoked(context.id, "duplicate", context, store_result=stores)
+            case Verdict.LATER:
+                return self._defer()
+        return True
+
+    def _defer(self) -> bool:
+        longest = min(self._policy.lease / 3, _LONGEST_DEFERRAL)
+        delay = min(_FIRST_DEFERRAL * 2 ** min(self._deferrals, 10), longest)
+        try:
+            options = self._options()
+            options["headers"][keys.DEFERRALS_HEADER] = self._deferrals + 1
+            if ticket := self._arrival.ticket:
+                options["headers"][keys.TICKET_HEADER] = f"{self._arrival.key}:{ticket}"
+            resending.defer(self._task, self._context, options, delay * random.uniform(0.5, 1))
+        except Exception as error:
+            # The message may be acknowledged already, so this worker has the only copy.
+            logger.warning("%s waits here, as it cannot be sent again: %s", self._title(), error)
+            self._arrival.is_repeat = True
+            time.sleep(longest)
+            return False
+        return True
+
+    def _announce_start(self) -> None:
+        task, context = self._task, self._context
+        if not task.acks_late and self._may_have_copies():
+            self.mark_finished()  # At most once, so it is spent as soon as it starts.
+        if task._tracks_start and self._stores_result():
+            where = {"pid": os.getpid(), "hostname": context.hostname}
+            task.backend.store_result(context.id, where, states.STARTED, request=context)
+
+    def _may_have_copies(self) -> bool:
+        """Most messages are acknowledged too soon for that, and need leave nothing in the store."""
+        if self._context.eta or self._arrival.ticket or self._arrival.is_repeat:
+            return True
+        age = time.time() - float(self._headers[keys.SENT_HEADER])
+        return age > resending.visibility_timeout(self._task.app) / 2
+
+    def _run_marked(self, body: Callable[[Lease], Any], lease: Lease) -> Any:
+        try:
+            result = body(lease)
         except Exception as error:
             acknowledged = _acks_on_failure(self._task) or isinstance(error, TaskPredicate)
             if acknowledged and not isinstance(error, Reject):
@@ -73,54 +163,37 @@ class Delivery:
         self._mark_finishing()
         return result
 
-    def mark_finished(self) -> None:
-        options = self._task.app.conf.broker_transport_options
-        redelivery = options.get("visibility_timeout", _DEFAULT_VISIBILITY_TIMEOUT)
-        with tolerating_outage(self._message):
-            self._message.mark("finished", max(2 * redelivery, self._queue_ttl))
-
     def _mark_finishing(self) -> None:
         """Short-lived: if the worker dies before it stores the result, a copy must run."""
         if self._task.acks_late:
             self._context.distlock_finishing = self
-            with tolerating_outage(self._message):
-                self._message.mark("finishing", self._ttl)
+            with tolerating_outage(self._message.name):
+                self._message.mark("finishing", self._policy.lease)
 
-    def _drop_if_needless(self, refusal: NotStarted) -> None:
-        task, context = self._task, self._context
-        if refusal.reason == "finished":
-            logger.warning("%s has run already, so this copy is dropped.", self._title())
-            raise Ignore
-        twin_is_running = refusal.reason == "busy" and refusal.running_id != context.id
-        wants_every_run = task.on_duplicate == "queue" or task.unique_until == "started"
-        if twin_is_running and not wants_every_run and _is_bare(context):
-            logger.info("%s is skipped, as a twin is running.", self._title())
-            stores = not (task.ignore_result or context.ignore_result)
-            task.backend.mark_as_revoked(context.id, "duplicate", context, store_result=stores)
-            raise Ignore
+    def _options(self) -> dict[str, Any]:
+        return resending.options_of(self._task, self._context, self._headers)
 
-    def _defer(self, publish: Callable[..., Any]) -> None:
-        """Send the message again, as it is, for later. Returns only if it cannot be sent."""
-        deferrals = keys.header(self._context, keys.DEFERRALS_HEADER) or 0
-        longest = min(self._ttl / 3, _LONGEST_DEFERRAL)
-        delay = min(_FIRST_DEFERRAL * 2 ** min(deferrals, 10), longest) * random.uniform(0.5, 1)
-        options = self._task.signature_from_request(self._context, countdown=delay).options
-        ours = {keys.KEY_HEADER: self._digest, keys.DEFERRALS_HEADER: deferrals + 1}
-        options["headers"] = options["headers"] | ours
-        options |= {name: self._context.get(name) for name in ("argsrepr", "kwargsrepr")}
-        if serializer := keys.header(self._context, keys.SERIALIZER_HEADER):
-            options["serializer"] = serializer
-        try:
-            publish(self._context.args, self._context.kwargs, **options)
-        except Exception as error:
-            # The message may be acknowledged already, so this worker has the only copy.
-            logger.warning("%s waits here, as it cannot be sent again: %s", self._title(), error)
-            time.sleep(longest)
-        else:
-            raise Ignore
+    def _stores_result(self) -> bool:
+        return not (self._task.ignore_result or self._context.ignore_result)
 
     def _title(self) -> str:
         return f"{self._task.name}[{self._context.id!r}]"
+
+
+def _headers_of(task: Any, context: Any, args: Sequence[Any], kwargs: Any) -> dict[str, Any]:
+    """The sender's where it gave them, since it knew the tenant. ``send_task`` gives none."""
+    headers = {
+        keys.KEY_HEADER: keys.header(context, keys.KEY_HEADER) or task._digest(args, kwargs),
+        keys.SENT_HEADER: keys.header(context, keys.SENT_HEADER) or "",
+    }
+    if not (headers[keys.SENT_HEADER] or task.acks_late):
+        # Each copy of it has the same ETA, and one that has none is acknowledged at once.
+        moment = datetime.fromisoformat(context.eta).timestamp() if context.eta else time.time()
+        headers[keys.SENT_HEADER] = repr(moment)
+    if limit := task._rules.limit:
+        digest = keys.header(context, keys.LIMIT_HEADER)
+        headers[keys.LIMIT_HEADER] = digest or limit.digest(args, kwargs)
+    return headers
 
 
 def _acks_on_failure(task: Any) -> bool:
@@ -132,26 +205,3 @@ def _is_bare(context: Any) -> bool:
     """Sent by ``send_task``, with nothing that waits for it."""
     canvas = (context.callbacks, context.errbacks, context.chain, context.chord, context.group)
     return not (keys.header(context, keys.KEY_HEADER) or any(canvas))
-
-
-def _message_of(task: Any, context: Any, digest: str) -> Message:
-    identity = keys.message_identity(context.id, context.retries, context.replaced_task_nesting)
-    return Message(keys.lock_name(task.name, digest), identity)
-
-
-@task_postrun.connect
-def _after_run(task: Any, **kwargs: object) -> None:
-    context = task.request
-    delivery = context.get("distlock_finishing")
-    if delivery and sys.exception() is None:
-        delivery.mark_finished()
-    elif not (context.get("distlock_entered") or context.is_eager):  # before_start raised.
-        _drop_claim(task, context)
-
-
-@task_revoked.connect
-def _drop_claim(sender: Any, request: Any, **kwargs: object) -> None:
-    if digest := keys.header(request, keys.KEY_HEADER):
-        message = _message_of(sender, request, digest)
-        with tolerating_outage(message):
-            message.drop_claim()

@@ -1,105 +1,75 @@
-"""The sender's side: claim, publish, and confirm the claim."""
+"""Sending a call, or answering it with its twin."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
+from functools import partial
 from typing import Any
 
-from celery import states
-from celery.backends.base import DisabledBackend
-from celery.backends.rpc import RPCBackend
-from celery.signals import after_task_publish
+from celery.signals import before_task_publish
 from celery.utils.time import maybe_make_aware
 
-from django_distlock._leases.actors import current_actor
-from django_distlock._leases.holds import find_hold
-from django_distlock._stores.records import Description
 from django_distlock._support.durations import LONGEST, SHORTEST_LEASE
-from django_distlock._unique.messages import Message, Twin
-from django_distlock.celery.keys import call_of
-from django_distlock.exceptions import LockError, LockUnavailable
-from django_distlock.signals import logger
+from django_distlock._unique.messages import Message
+from django_distlock._unique.policy import run_name
+from django_distlock._unique.sending import DuplicateTask as DuplicateTask  # Results name it here.
+from django_distlock._unique.sending import Sender
+from django_distlock.celery import keys, results
+from django_distlock.celery.revoking import was_revoked
 
-# A claim is this short until its message is published, in case the sender dies in between.
-SENDING_LIFE = 5.0
+# Someone waits for a message that has any of these, so it is never dropped as a duplicate.
+AWAITED_BY = ("link", "link_error", "chain", "chord", "group_id")
 
-_published: ContextVar[dict[str, Any]] = ContextVar("distlock_published_headers")
-
-
-class DuplicateTask(LockError):
-    """A twin is queued or running, and the task has ``on_duplicate="raise"``."""
-
-    def __init__(self, task_name: str, task_id: str) -> None:
-        super().__init__(task_name, task_id)
-        self.task_name = task_name
-        self.task_id = task_id
-
-    def __str__(self) -> str:
-        return f"{self.task_name} is already queued or running, as {self.task_id}."
+_published: ContextVar[list[dict[str, Any]]] = ContextVar("distlock_published")
 
 
-def find_twin(task: Any, message: Message, holder: Description) -> Twin | None:
-    """Return a twin that the caller can rely on, or else take the claim."""
-    # A run that sends itself again wants another run, not its own result.
-    yield_to_run = task.unique_until == "finished" and not find_hold(current_actor(), message.name)
-    pause = 0.001
-    while twin := message.claim(holder, SENDING_LIFE, yield_to_run=yield_to_run):
-        if twin.state == "sending":  # Its publish may yet fail, and this call would be lost.
-            time.sleep(pause)
-            pause = min(2 * pause, 0.1)
-        elif not twin.task_id:  # A direct call, which has no result to share.
-            yield_to_run = False
-        elif twin.state == "queued" and _was_revoked(task, twin.task_id):
-            message.drop_claim(twin)
-        else:
-            return twin
-    return None
+def send(task: Any, options: dict[str, Any], publish: Callable[[], Any], must_send: bool) -> Any:
+    """``options`` are those that ``publish`` will use, with the id and our headers."""
+    policy, task_id, headers = task._rules.policy, options["task_id"], options["headers"]
+    nesting = options.get("replaced_task_nesting")
+    identity = keys.message_identity(task_id, options.get("retries"), nesting)
+    message = Message(run_name(task.name, headers[keys.KEY_HEADER]), identity)
+    life, sender = claim_life(task, options), Sender(policy, message, task_id)
+    if must_send:
+        sender.claim_if_free()
+    elif twin := sender.find_twin(partial(was_revoked, task)):
+        if policy.raises and not headers.get("celery_beat_task"):
+            raise DuplicateTask(task.name, twin.task_id)
+        return results.of_twin(task, twin.task_id, options.get("ignore_result", task.ignore_result))
 
-
-def publish_claimed(
-    message: Message, holder: Description, life: float, publish: Callable[[], Any]
-) -> Any:
-    headers: dict[str, Any] = {}
-    previous = _published.set(headers)
+    published: list[dict[str, Any]] = []
+    previous = _published.set(published)
     try:
-        result = publish()
-    except BaseException:
-        with tolerating_outage(message):
-            message.drop_claim()
-        raise
+        result = sender.publish(publish)
     finally:
         _published.reset(previous)
-    with tolerating_outage(message):
-        message.confirm_claim(holder.plus(call=call_of(headers)), life)
-    return result
+    sender.confirm(life, task_id, keys.call_of(published[0]) if published else "")
+    return results.own(result)
 
 
-@after_task_publish.connect
-def _note_headers(headers: dict[str, Any], **kwargs: object) -> None:
-    """As they were sent, since a base class or a signal's receiver may mask the arguments."""
-    if (published := _published.get(None)) is not None:
-        published.update(headers)
-
-
-def claim_life(task: Any, options: dict[str, Any], queue_ttl: float) -> float:
+def claim_life(task: Any, options: dict[str, Any]) -> float:
     """Until a while after the ETA, and no longer than the message itself."""
     life = max(0.0, _seconds_until(task, options.get("countdown") or options.get("eta") or 0))
-    life += queue_ttl
+    life += task._rules.policy.queue_ttl
     expires = options.get("expires", task.expires)
     if expires is not None:
         life = min(life, _seconds_until(task, expires))
     return min(max(life, SHORTEST_LEASE), LONGEST)
 
 
-@contextmanager
-def tolerating_outage(message: Message) -> Iterator[None]:
-    """For steps whose failure can cost an extra run, but never an overlap or a lost task."""
-    try:
-        yield
-    except LockUnavailable as error:
-        logger.warning("The state of %r could not be updated. %s", message.name, error)
+@before_task_publish.connect
+def _before_publish(headers: dict[str, Any], properties: dict[str, Any], **kwargs: object) -> None:
+    if keys.KEY_HEADER not in headers:
+        return
+    # Read once they are sent, since a base class or a later receiver may mask the arguments.
+    _published.get([]).append(headers)
+    if isinstance(nested := headers.get("headers"), dict):  # Released workers read only these.
+        ours = {name: value for name, value in headers.items() if name.startswith("distlock_")}
+        headers["headers"] = nested | ours
+    if keys.TICKET_HEADER in headers:
+        # RabbitMQ would drop it unseen, and its line would wait. A worker reports the expiry.
+        properties.pop("expiration", None)
 
 
 def _seconds_until(task: Any, moment: float | str | datetime) -> float:
@@ -108,11 +78,3 @@ def _seconds_until(task: Any, moment: float | str | datetime) -> float:
     if isinstance(moment, datetime):
         return maybe_make_aware(moment, tz=task.app.timezone).timestamp() - time.time()
     return moment
-
-
-def _was_revoked(task: Any, task_id: str) -> bool:
-    """A worker discards a revoked message only when it is due, but stores the state at once."""
-    backend = task.backend
-    if isinstance(backend, (DisabledBackend, RPCBackend)):
-        return False
-    return bool(backend.get_state(task_id) == states.REVOKED)

@@ -1,25 +1,22 @@
 import inspect
-import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
-from threading import current_thread
-from typing import TYPE_CHECKING, Any, Literal
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from uuid import uuid4
 
 from celery.contrib.django.task import DjangoTask
 
-from django_distlock._core.block import Block
 from django_distlock._core.lease import Lease
-from django_distlock._core.name_templates import accepts, bind
-from django_distlock._core.options import Options, distlock_options
-from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._stores.records import describe
-from django_distlock._support.durations import Duration, seconds
-from django_distlock._unique.messages import Message
-from django_distlock.celery import keys, sending
-from django_distlock.celery.running import Delivery, run_request
+from django_distlock._support.durations import Duration
+from django_distlock._unique.admission import Run, make_way
+from django_distlock._unique.limits import Concurrency, Limit, limit_from
+from django_distlock._unique.policy import Names, Policy, digest_of, run_name
+from django_distlock.celery import keys, results, sending
+from django_distlock.celery.resending import waker_for
+from django_distlock.celery.running import Delivery
 from django_distlock.exceptions import LockError
 
 if TYPE_CHECKING:
@@ -31,34 +28,64 @@ else:
     _Base = object
     _DjangoBase = DjangoTask
 
-# Someone waits for a message that has any of these, so it is never dropped as a duplicate.
-_AWAITED_BY = ("link", "link_error", "chain", "chord", "group_id")
+_POLICY_OPTIONS = (
+    "unique_on",
+    "unique_until",
+    "unique_lease",
+    "unique_queue_ttl",
+    "unique_cooldown",
+    "on_duplicate",
+)
+_all_options = attrgetter(*_POLICY_OPTIONS, "concurrency", "concurrency_on", "concurrency_group")
 
 _leases: ContextVar[dict[str, Lease]] = ContextVar("distlock_task_leases")
 
 
-class UniqueTaskMixin(_Base):
-    """List it before Celery's ``Task`` among the bases."""
+class _Rules(NamedTuple):
+    policy: Policy
+    limit: Limit | None
 
-    unique_on: str | Sequence[str] | None = None
+
+class UniqueTaskMixin(_Base):
+    """Keeps a task's twins apart. List it before Celery's ``Task`` among the bases.
+
+    Attributes:
+        unique_on: The arguments that make calls twins. By default, all of them.
+        unique_until: With "started", one follow-up may queue during a run.
+        unique_lease: The run's lease, renewed while it runs. By default, the TTL setting.
+        unique_queue_ttl: For how long after its ETA a queued call stands for its twins.
+        unique_cooldown: For how long after a successful run no twin starts.
+        on_duplicate: Return the "existing" call's result, "raise" ``DuplicateTask``, or "queue"
+            every call.
+        concurrency: The most runs at once: a number, or a function of the call's arguments.
+        concurrency_on: The arguments whose values each have a limit of their own.
+        concurrency_group: Tasks with the same group share their limits.
+    """
+
+    unique_on: Names | None = None
     unique_until: Literal["finished", "started"] = "finished"
     unique_lease: Duration | None = None
     unique_queue_ttl: Duration = 3600
+    unique_cooldown: Duration | None = None
     on_duplicate: Literal["existing", "raise", "queue"] = "existing"
+    concurrency: Concurrency | None = None
+    concurrency_on: Names | None = None
+    concurrency_group: str | None = None
+
+    _tracks_start = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._run_signature = inspect.signature(self.run)
-        for name in self._unique_names() or ():
-            if not accepts(self._run_signature, name):
-                raise ValueError(
-                    f"unique_on names {name!r}, but {self.name}"
-                    f"({', '.join(self._run_signature.parameters)}) has no such argument."
-                )
-        _require_choice("unique_until", self.unique_until, ("finished", "started"))
-        _require_choice("on_duplicate", self.on_duplicate, ("existing", "raise", "queue"))
-        self._lock_options()
-        self._queue_ttl()
+        self._validated = _all_options(self), self._validate()
+
+    @classmethod
+    def bind(cls, app: Any) -> Any:
+        bound = super().bind(app)
+        # Celery would store STARTED for a call that only waits, and over a finished one's result.
+        if cls.track_started:
+            cls._tracks_start, cls.track_started = True, False
+        return bound
 
     @property
     def lease(self) -> Lease:
@@ -68,73 +95,84 @@ class UniqueTaskMixin(_Base):
         raise _NotRunning(f"{self.name} has a lease only while it runs.")
 
     def unique_key(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """A JSON value that is equal for twins. Override it to decide what a twin is."""
-        names = self._unique_names()
-        if names is None:
-            bound = self._run_signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            chosen = bound.arguments
-        else:
-            arguments = bind(self._run_signature, args, kwargs)
-            chosen = {name: arguments[name] for name in names if name in arguments}
-        return {
-            name: keys.wire_form(value, f"The argument {name!r} of {self.name}")
-            for name, value in chosen.items()
-        }
+        """A JSON value that is equal for twins. Override it to decide what a twin is.
+
+        Args:
+            args: The call's positional arguments.
+            kwargs: Its keyword arguments.
+        """
+        return self._rules.policy.key(*self._dumped(args, kwargs))
 
     def apply_async(  # type: ignore[override]
         self, args: Any = None, kwargs: Any = None, task_id: str | None = None, **options: Any
     ) -> Any:
-        digest = self._digest(args or (), kwargs or {})
-        must_send = bool(task_id) or any(options.get(name) for name in _AWAITED_BY)
-        task_id = task_id or str(uuid4())
-        headers = {**(options.get("headers") or {}), keys.KEY_HEADER: digest}
-        headers.pop(keys.DEFERRALS_HEADER, None)  # A retry starts its back-off afresh.
-        if serializer := options.get("serializer"):
-            headers[keys.SERIALIZER_HEADER] = serializer  # A worker cannot tell, to defer it.
-        options["headers"] = headers
-        publish = partial(super().apply_async, args, kwargs, task_id=task_id, **options)
-        if self.on_duplicate == "queue" or self.app.conf.task_always_eager:
-            return _flagged(publish(), duplicate=False)
-
-        life = sending.claim_life(self, options, self._queue_ttl())
-        nesting = options.get("replaced_task_nesting")
-        identity = keys.message_identity(task_id, options.get("retries"), nesting)
-        message = Message(keys.lock_name(self.name, digest), identity)
-        details = {"task_name": self.name, "task_id": task_id}
-        holder = describe(
-            os.getpid(), "task", current_thread().name, self.name, self.name, **details
-        )
-        if must_send:
-            with sending.tolerating_outage(message):
-                message.claim(holder, sending.SENDING_LIFE, yield_to_run=False)
-        elif twin := sending.find_twin(self, message, holder):
-            if self.on_duplicate == "raise" and not headers.get("celery_beat_task"):
-                raise sending.DuplicateTask(self.name, twin.task_id)
-            existing = self.AsyncResult(twin.task_id)
-            existing.ignored = options.get("ignore_result", self.ignore_result)
-            return _flagged(existing, duplicate=True)
-        return _flagged(sending.publish_claimed(message, holder, life, publish), duplicate=False)
+        must_send = bool(task_id) or any(map(options.get, sending.AWAITED_BY))
+        options["task_id"] = task_id or str(uuid4())
+        options["headers"] = self._headers(args or (), kwargs or {}, options)
+        publish = partial(super().apply_async, args, kwargs, **options)
+        if not self._rules.policy.takes_claims or self.app.conf.task_always_eager:
+            return results.own(publish())
+        return sending.send(self, options, publish, must_send)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         context: Any = self.request
         # A task that calls itself as a function still sees its message's context.
         from_message = not (context.called_directly or context.get("distlock_entered"))
-        body = partial(super().__call__, *args, **kwargs)
+        body = partial(self._with_lease, partial(super().__call__, *args, **kwargs))
         if from_message:
             context.distlock_entered = True
         if from_message and not context.is_eager:
-            digest = keys.header(context, keys.KEY_HEADER) or self._digest(args, kwargs)
-            delivery = Delivery(self, digest, self._lock_options(), self._queue_ttl())
-            block = delivery.enter(publish=super().apply_async)
-            body = partial(delivery.run, body)
-        else:
-            name = keys.lock_name(self.name, self._digest(args, kwargs))
-            block = Block(BLOCKING, run_request(self, name, self._lock_options()))
-            finish(block.enter())
-        return block.call(self._with_lease, block.lease, body)
+            return Delivery(self, args, kwargs).run(body)
+        return self._run_directly(args, kwargs, body)
 
-    def _with_lease(self, lease: Lease, body: Any) -> Any:
+    @property
+    def _rules(self) -> _Rules:
+        """Options can change after the definition, as by ``task_annotations``."""
+        if (options := _all_options(self)) != self._validated[0]:
+            self._validated = options, self._validate()
+        return self._validated[1]
+
+    def _validate(self) -> _Rules:
+        options = {name: getattr(self, name) for name in _POLICY_OPTIONS}
+        policy = Policy(self.name, self._run_signature, keys.carry, **options)
+        concurrency = self.concurrency
+        if inspect.ismethod(concurrency) and concurrency.__self__ is self:
+            concurrency = concurrency.__func__  # Celery keeps options in the class.
+        limit = limit_from(
+            policy,
+            concurrency=concurrency,
+            concurrency_on=self.concurrency_on,
+            concurrency_group=self.concurrency_group,
+        )
+        return _Rules(policy, limit)
+
+    def _headers(self, args: Any, kwargs: Any, options: dict[str, Any]) -> dict[str, Any]:
+        headers = dict(options.get("headers") or {})
+        for name in (keys.DEFERRALS_HEADER, keys.TICKET_HEADER):  # A retry starts afresh.
+            headers.pop(name, None)
+        headers[keys.KEY_HEADER] = self._digest(args, kwargs)
+        headers[keys.SENT_HEADER] = repr(time.time())
+        if limit := self._rules.limit:
+            headers[keys.LIMIT_HEADER] = limit.digest(*self._dumped(args, kwargs))
+        if serializer := options.get("serializer"):
+            headers[keys.SERIALIZER_HEADER] = serializer  # A worker cannot tell, to defer it.
+        return headers
+
+    def _run_directly(self, args: Any, kwargs: Any, body: Callable[[Lease], Any]) -> Any:
+        """It cannot wait, so it raises ``LockBusy``, and it starts no cool-down."""
+        policy, limit = self._rules
+        requests = [policy.request(run_name(self.name, self._digest(args, kwargs)), {})]
+        if limit:
+            args, kwargs = self._dumped(args, kwargs)
+            requests.insert(0, limit.request(limit.digest(args, kwargs), args, kwargs, {}))
+        run = Run(requests)
+        try:
+            with run.blocks:
+                return body(run.lease)
+        finally:
+            make_way(requests, waker_for(self.app, policy.lease, policy.queue_ttl))
+
+    def _with_lease(self, body: Callable[[], Any], lease: Lease) -> Any:
         previous = _leases.set(_leases.get({}) | {self.name: lease})
         try:
             return body()
@@ -143,18 +181,14 @@ class UniqueTaskMixin(_Base):
 
     def _digest(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
         key = self.unique_key(args, kwargs)
-        return keys.digest_of(keys.wire_form(key, f"The unique key of {self.name}"))
+        if getattr(self.unique_key, "__func__", None) is not UniqueTaskMixin.unique_key:
+            key = self._rules.policy.carried(key, "The unique key")
+        return digest_of(key)
 
-    def _unique_names(self) -> Sequence[str] | None:
-        return [self.unique_on] if isinstance(self.unique_on, str) else self.unique_on
-
-    def _lock_options(self) -> Options:
-        ttl = None if self.unique_lease is None else seconds("unique_lease", self.unique_lease)
-        options = distlock_options(ttl=ttl, wait=0, until_commit=False)
-        return replace(options, kind="task", label=self.name)
-
-    def _queue_ttl(self) -> float:
-        return seconds("unique_queue_ttl", self.unique_queue_ttl)
+    def _dumped(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """With ``pydantic=True``, Celery 5.7 sends models as their fields."""
+        dump = getattr(self, "_dump_pydantic_arguments", None)
+        return dump(args, kwargs) if dump else (args, kwargs)
 
 
 class UniqueTask(UniqueTaskMixin, _DjangoBase):
@@ -163,13 +197,3 @@ class UniqueTask(UniqueTaskMixin, _DjangoBase):
 
 class _NotRunning(LockError, AttributeError):
     """An AttributeError too, so that tools which inspect a task pass over ``lease``."""
-
-
-def _require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def _flagged(result: Any, *, duplicate: bool) -> Any:
-    result.duplicate = duplicate
-    return result

@@ -42,6 +42,8 @@ def work(task, key):
             "key": key,
             "id": request.id,
             "pid": os.getpid(),
+            "parent_id": request.parent_id,
+            "expires": request.expires,
             "retries": request.retries,
             "delivery": request.delivery_info,
             "headers": request.headers,

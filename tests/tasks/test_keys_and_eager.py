@@ -67,7 +67,8 @@ def test_the_header(define, monkeypatch):
     send_task = f.app.send_task
     monkeypatch.setattr(f.app, "send_task", lambda *a, **k: (sent.update(k), send_task(*a, **k))[1])
     f.delay(1)
-    assert sent["headers"] == {"distlock_key": held_locks()[0].name.split(":")[2]}
+    assert sent["headers"].keys() == {"distlock_key", "distlock_sent"}
+    assert sent["headers"]["distlock_key"] == held_locks()[0].name.split(":")[2]
 
 
 def test_a_claim_shows_the_call_shortened_and_as_it_was_masked(define):

@@ -80,20 +80,20 @@ def test_until_started_lets_one_follow_up_queue(runs, worker_log):
     assert runs.events("a") == 2 * ONCE
 
 
-def test_a_deferred_message_stays_what_it_was(runs, worker_log):
+def test_a_waiting_call_stays_what_it_was(runs, worker_log):
     runs.shut("a")
     tasks.plain.delay("a")
     runs.wait_for_start("a")
     options = {"queue": "special", "priority": 6, "retries": 2, "headers": {"trace": "x"}}
     deferred = tasks.plain.apply_async(["a"], task_id="deferred-id", **options)
-    wait_until(lambda: worker_log.read_text().count("[deferred-id] ignored") >= 2)
+    wait_for_deferral(worker_log, "deferred-id")
     assert deferred.state == "PENDING"
     runs.open("a")
     get(deferred)
     run = runs.entries("a", "start")[1]
     assert (run["id"], run["retries"], run["headers"]["trace"]) == ("deferred-id", 2, "x")
     assert (run["delivery"]["routing_key"], run["delivery"]["priority"]) == ("special", 6)
-    assert run["headers"]["distlock_deferrals"] >= 2
+    assert run["parent_id"] is None
 
 
 def test_a_retry_runs_and_outsiders_stay_duplicates(runs):

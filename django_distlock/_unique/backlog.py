@@ -1,0 +1,151 @@
+"""The table of waiting calls. It decides their order, and which copy of a call runs.
+
+A call waits in a *line*, which is the name of the lock that it needs first. A *ticket* marks one
+copy of its message. Each function is one or two statements in autocommit, and safe to repeat.
+"""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db import Error, IntegrityError, connections, router, transaction
+from django.db.models import Count, Max, QuerySet
+
+if TYPE_CHECKING:
+    from django_distlock.models import WaitingCall
+
+_BATCH = 500
+
+
+class NoBacklog(Exception):
+    """The table cannot be used now. A write may or may not have been stored."""
+
+
+class Waiting(NamedTuple):
+    """A row without its message, which may be large."""
+
+    id: int
+    key: str
+    task_id: str
+    identity: str
+    run: str
+    limit: int
+    wakings: int
+    wake_after: float
+
+
+def waiting_counts() -> dict[str, int]:
+    """How many calls wait for each lock. Empty if the table cannot be read."""
+    with suppress(Error):
+        calls = _all_calls()
+        # A failure must not break a request's transaction.
+        in_transaction = connections[calls.db].in_atomic_block
+        with transaction.atomic(calls.db) if in_transaction else nullcontext():
+            return dict(calls.filter(line__gt="").values_list("line").annotate(Count("id")))
+    return {}
+
+
+def park(key: str, ticket: str, **fields: Any) -> None:
+    """A call that was woken in vain keeps its place. A copy of a known call changes nothing."""
+    with _table() as calls:
+        afresh = {"ticket": "", "wakings": 0, "wake_after": 0, "forget_after": None}
+        if ticket and calls.filter(key=key, ticket__in=["", ticket]).update(**fields, **afresh):
+            return
+        try:
+            calls.create(key=key, **fields)
+        except IntegrityError:
+            if not calls.filter(key=key).exists():
+                raise
+
+
+def take(key: str, ticket: str, new_ticket: str, memory: float) -> bool:
+    """End the wait. False if another copy has done so. The row stays, to refuse later copies."""
+    with _table() as calls:
+        emptied = {"line": "", "run": "", "body": b"", "forget_after": time.time() + memory}
+        if calls.filter(key=key, ticket__in=["", ticket]).update(ticket=new_ticket, **emptied):
+            return True
+        return not calls.filter(key=key).exists()
+
+
+def knows(key: str) -> bool:
+    with _table() as calls:
+        return calls.filter(key=key).exists()
+
+
+def line_of(key: str) -> str:
+    with _table() as calls:
+        return calls.filter(key=key).values_list("line", flat=True).first() or ""
+
+
+def lines_of_twins(run: str) -> set[str]:
+    with _table() as calls:
+        return set(calls.filter(run=run).values_list("line", flat=True).distinct())
+
+
+def lines_of_tasks(task_names: Collection[str]) -> dict[str, int]:
+    """With the highest limit in each."""
+    with _table() as calls:
+        waiting = calls.filter(line__gt="", task_name__in=task_names)
+        return dict(waiting.values_list("line").annotate(Max("limit")))
+
+
+def first_in(line: str, count: int, after: int = 0, but: Collection[str] = ()) -> list[Waiting]:
+    """``but`` leaves out the calls of those runs."""
+    with _table() as calls:
+        rows = calls.filter(line=line, id__gt=after).exclude(run__in=but).order_by("id")
+        return [Waiting(*row) for row in rows.values_list(*Waiting._fields)[:count]]
+
+
+def begin_waking(call: Waiting, patience: float) -> "WaitingCall | None":
+    """The whole row, unless someone else has got here first."""
+    with _table() as calls:
+        row = calls.filter(id=call.id, ticket="")
+        unchanged = row.filter(wakings=call.wakings, wake_after=call.wake_after)
+        if unchanged.update(wakings=call.wakings + 1, wake_after=time.time() + patience):
+            return row.first()
+        return None
+
+
+def undo_waking(call: Waiting) -> None:
+    with _table() as calls:
+        calls.filter(id=call.id).update(wakings=call.wakings, wake_after=0)
+
+
+def forget_started() -> None:
+    with _table() as calls:
+        old = calls.filter(forget_after__lt=time.time())
+        while batch := list(old.values_list("id", flat=True)[:_BATCH]):
+            old.filter(id__in=batch).delete()
+
+
+def disconnect() -> None:
+    """For a thread that runs no tasks, and so has nobody to close its connection."""
+    for connection in connections.all(initialized_only=True):
+        with suppress(Error):
+            if not connection.in_atomic_block:
+                connection.close()
+
+
+def _all_calls() -> "QuerySet[WaitingCall]":
+    """Found late, as tasks may be imported before the apps are loaded. Never from a replica."""
+    model = apps.get_model("django_distlock", "WaitingCall")
+    return model.objects.using(router.db_for_write(model))
+
+
+@contextmanager
+def _table() -> Iterator["QuerySet[WaitingCall]"]:
+    if not apps.is_installed("django_distlock"):
+        raise NoBacklog("django_distlock is not in INSTALLED_APPS.")
+    calls = _all_calls()
+    connection = connections[calls.db]
+    try:
+        if connection.in_atomic_block or not connection.get_autocommit():
+            raise NoBacklog("A transaction is open around the task, and might be rolled back.")
+        yield calls
+    except (Error, ImproperlyConfigured) as error:
+        with suppress(Error, ImproperlyConfigured):
+            connection.close_if_unusable_or_obsolete()  # So that the next try reconnects.
+        raise NoBacklog(f"{type(error).__name__}: {error}") from error

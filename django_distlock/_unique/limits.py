@@ -1,0 +1,94 @@
+"""``concurrency``: a counted lock for each group and key, of which a run holds one place."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from django_distlock._core.name_templates import bind
+from django_distlock._core.request import Request
+from django_distlock._unique.policy import Names, Policy, digest_of
+
+Concurrency = int | Callable[..., int]
+
+_HIGHEST = 1_000_000
+_LONGEST_GROUP = 200
+
+
+class Limit:
+    def __init__(
+        self, policy: Policy, concurrency: Concurrency, on: Names | None, group: str | None
+    ) -> None:
+        self._policy = policy
+        self._concurrency = concurrency
+        self._on = policy.argument_names("concurrency_on", () if on is None else on)
+        self._group = policy.task_name if group is None else _checked_group(group)
+        if callable(concurrency):
+            _require_same_arguments(concurrency, policy)
+        else:
+            _checked_number(concurrency, "concurrency must be a function or")
+
+    def digest(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+        """Of the values alone, since the tasks of a group may name their arguments differently."""
+        policy = self._policy
+        arguments = bind(policy.signature, args, kwargs)
+        return digest_of(
+            [policy.carried(arguments.get(name), f"The argument {name!r}") for name in self._on]
+        )
+
+    def name(self, digest: str) -> str:
+        return f"task-limit:{self._group}:{digest}"
+
+    def request(
+        self, digest: str, args: Sequence[Any], kwargs: dict[str, Any], details: dict[str, str]
+    ) -> Request:
+        number = self._concurrency
+        if callable(number):
+            bound = self._policy.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            demand = f"The concurrency function of {self._policy.task_name} must return"
+            number = _checked_number(number(*bound.args, **bound.kwargs), demand)
+        return self._policy.request(self.name(digest), details, kind="counted", limit=number)
+
+
+def limit_from(
+    policy: Policy,
+    *,
+    concurrency: Concurrency | None,
+    concurrency_on: Names | None,
+    concurrency_group: str | None,
+) -> Limit | None:
+    if concurrency is not None:
+        return Limit(policy, concurrency, concurrency_on, concurrency_group)
+    if concurrency_on is not None or concurrency_group is not None:
+        option = "concurrency_group" if concurrency_on is None else "concurrency_on"
+        raise ValueError(f"{option} needs concurrency, which {policy.task_name} does not set.")
+    return None
+
+
+def _checked_number(value: object, demand: str) -> int:
+    message = f"{demand} a whole number from 1 to {_HIGHEST:,}, not {value!r}."
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(message)
+    if not 1 <= value <= _HIGHEST:
+        raise ValueError(message)
+    return value
+
+
+def _checked_group(group: object) -> str:
+    if not isinstance(group, str):
+        raise TypeError(f"concurrency_group must be text, not {group!r}.")
+    if not (1 <= len(group) <= _LONGEST_GROUP and group.isprintable()):
+        raise ValueError(f"concurrency_group must be 1 to {_LONGEST_GROUP} printable characters.")
+    return group[:]
+
+
+def _require_same_arguments(function: Callable[..., int], policy: Policy) -> None:
+    parameters = policy.signature.parameters.values()
+    args = [None for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    kwargs = {each.name: None for each in parameters if each.kind is each.KEYWORD_ONLY}
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(
+            f"The concurrency function must take the arguments of {policy}: {error}."
+        ) from None

@@ -1,0 +1,136 @@
+"""What a worker does around its unique tasks, on Celery's signals."""
+
+import os
+import signal
+import socket
+import sys
+from typing import Any
+from weakref import ref
+
+from celery import current_app, signals
+from celery.app.task import Context
+from celery.concurrency.prefork import TaskPool as PreforkPool
+from celery.worker.state import revoked
+from kombu.serialization import registry  # type: ignore[attr-defined]
+
+from django_distlock._leases.inspection import evict, holders_of
+from django_distlock._unique import backlog, waking
+from django_distlock._unique.admission import discard
+from django_distlock._unique.keeping import keep_claim
+from django_distlock._unique.messages import tolerating_outage
+from django_distlock._unique.sending import claimant
+from django_distlock.celery import keys
+from django_distlock.celery.resending import waker_for
+from django_distlock.celery.sending import claim_life
+from django_distlock.celery.task import UniqueTaskMixin
+from django_distlock.conf import get_config
+
+
+@signals.worker_process_init.connect
+def _sweep_in_child(**kwargs: object) -> None:
+    _start_sweeping(current_app._get_current_object())  # type: ignore[attr-defined]
+
+
+@signals.worker_ready.connect
+def _sweep_in_main_process(sender: Any, **kwargs: object) -> None:
+    # A process that forks must have no thread in the middle of a query.
+    if not isinstance(sender.pool, PreforkPool):
+        _start_sweeping(sender.app)
+
+
+@signals.worker_shutdown.connect
+def _stop_sweeping(**kwargs: object) -> None:
+    waking.stop_sweeping()
+
+
+@signals.task_received.connect
+def _on_receipt(request: Any, **kwargs: object) -> None:
+    task, fields = request.task, request.request_dict
+    if not isinstance(task, UniqueTaskMixin):
+        return
+    if isinstance(nested := fields.get("headers"), dict):  # Sentry's, which hides all others.
+        fields["headers"] = (Context(fields | {"headers": None}).headers or {}) | nested
+    if request.content_type not in (None, registry.name_to_type.get(task.serializer)):
+        # The pool is not told, and needs it to send the message again.
+        fields.setdefault(keys.SERIALIZER_HEADER, registry.type_to_name.get(request.content_type))
+
+    policy, digest = task._rules.policy, keys.header(fields, keys.KEY_HEADER)
+    if digest and policy.takes_claims and not keys.header(fields, keys.TICKET_HEADER):
+        weak = ref(request)  # Celery just forgets its requests when it loses the broker.
+
+        def is_held() -> bool:
+            return bool((held := weak()) and not held.acknowledged and held.id not in revoked)
+
+        holder = claimant(task.name, task_id=request.id, call=keys.call_of(fields))
+        life = claim_life(task, {"eta": request.eta, "expires": request.expires})
+        keep_claim(keys.message_of(task, fields, digest), holder, policy.lease, life, is_held)
+
+
+@signals.task_postrun.connect
+def _after_run(task: Any, state: str | None, **kwargs: object) -> None:
+    context = task.request
+    delivery = context.get("distlock_finishing")
+    if delivery and sys.exception() is None:
+        delivery.mark_finished()
+    elif isinstance(task, UniqueTaskMixin) and not context.get("distlock_settled"):
+        # It failed before its start. With no state the process is exiting, and a call waits on.
+        if not context.is_eager:
+            _drop_claim(task, context)
+        if state and not context.is_eager:
+            _end_wait(task.app, context)
+
+
+@signals.task_revoked.connect
+def _on_revocation(sender: Any, request: Any, signum: object = None, **kwargs: object) -> None:
+    if isinstance(sender, UniqueTaskMixin):
+        _drop_claim(sender, request)
+        _end_wait(sender.app, request)
+        if signum == signal.SIGKILL:
+            _free_killed_run(sender, request)
+        backlog.disconnect()
+
+
+@signals.task_unknown.connect
+def _on_unknown_task(sender: Any, message: Any, **kwargs: object) -> None:
+    """Celery has failed it. Sending it again and again would hold up its group."""
+    if keys.header(message.headers or {}, keys.TICKET_HEADER):
+        _end_wait(sender.app, message.headers)
+        backlog.disconnect()
+
+
+def _start_sweeping(app: Any) -> None:
+    tasks = [task for task in app.tasks.values() if isinstance(task, UniqueTaskMixin)]
+    if tasks:
+        lease = min(task._rules.policy.lease for task in tasks)
+        waking.start_sweeping(waker_for(app, lease), [task.name for task in tasks])
+
+
+def _drop_claim(task: Any, context: Any) -> None:
+    if digest := keys.header(context, keys.KEY_HEADER):
+        message = keys.message_of(task, context, digest)
+        with tolerating_outage(message.name):
+            message.drop_claim()
+
+
+def _end_wait(app: Any, request: Any) -> None:
+    key, ticket = keys.ticket_of(request)
+    if ticket:
+        discard(key, ticket, waker_for(app, get_config().ttl))
+
+
+def _free_killed_run(task: Any, context: Any) -> None:
+    """Only SIGKILL proves that a run has stopped, and only in a process other than this one."""
+    policy, limit = task._rules
+    names = []
+    if limit and (digest := keys.header(context, keys.LIMIT_HEADER)):
+        names.append(limit.name(digest))
+    if digest := keys.header(context, keys.KEY_HEADER):
+        names.append(keys.message_of(task, context, digest).name)
+    for name in reversed(names):
+        with tolerating_outage(name):
+            for held in holders_of([name]):
+                in_a_child = held.host == socket.gethostname() and held.pid != os.getpid()
+                if held.task_id == context.id and in_a_child and not held.cooldown:
+                    evict(name, held.token)
+    if names:
+        waker_for(task.app, policy.lease, policy.queue_ttl).wake(names[0])

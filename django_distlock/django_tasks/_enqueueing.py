@@ -1,0 +1,108 @@
+"""The sender's side: enqueue a call, or answer it with its twin."""
+
+import reprlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from functools import cache, partial
+from typing import Any
+from uuid import uuid4
+
+from asgiref.sync import sync_to_async
+from django.tasks import TaskResult, TaskResultStatus
+from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
+from django.utils.module_loading import import_string
+
+from django_distlock._support.durations import LONGEST
+from django_distlock._unique.messages import Message, Twin
+from django_distlock._unique.policy import Policy, digest_of, run_name, shortened
+from django_distlock._unique.sending import DuplicateTask, Sender
+
+_STATUSES = {
+    "queued": TaskResultStatus.READY,
+    "running": TaskResultStatus.RUNNING,
+    "cooling": TaskResultStatus.SUCCESSFUL,
+}
+
+
+@cache
+def unique_class(task_class: Any) -> Any:
+    """A backend may have a task class of its own. ``using()`` keeps the class and the function."""
+
+    class UniqueTask(task_class):  # type: ignore[misc]
+        __slots__ = ()
+
+        def enqueue(self, /, *args: Any, **kwargs: Any) -> Any:
+            return _enqueue(self, args, kwargs, partial(super().enqueue, *args, **kwargs))
+
+        async def aenqueue(self, /, *args: Any, **kwargs: Any) -> Any:
+            return await sync_to_async(partial(self.enqueue, *args, **kwargs))()
+
+        def __reduce__(self) -> Any:
+            options = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+            del options["func"]
+            return _unpickle, (self.module_path, options)
+
+    return UniqueTask
+
+
+def name_of_run(policy: Policy, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    return run_name(policy.task_name, digest_of(policy.key(args, kwargs)))
+
+
+def call_of(policy: Policy, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    """Only what makes it a twin, since ``django.tasks`` has no way to mask the rest."""
+    key = policy.key(args, kwargs)
+    return shortened(f"({', '.join(f'{name}={reprlib.repr(key[name])}' for name in key)})")
+
+
+def _enqueue(task: Any, args: Any, kwargs: dict[str, Any], enqueue: Callable[[], Any]) -> Any:
+    policy: Policy = task.func._distlock_policy
+    name = name_of_run(policy, args, kwargs)
+    if not policy.takes_claims:
+        return enqueue()
+    results = {}
+
+    def is_void(twin: Twin) -> bool:
+        try:
+            result = results[twin.task_id] = task.get_result(twin.task_id)
+        except NotImplementedError:
+            return False
+        except (TaskResultDoesNotExist, TaskResultMismatch):
+            # Rolled back, or not committed yet and so perhaps never, or on another backend.
+            return twin.state != "cooling"
+        return bool(result.is_finished and twin.state != "cooling")
+
+    # Only the backend can give the call an id, so until then its claim goes by another.
+    sender = Sender(policy, Message(name, uuid4().hex), task_id="")
+    if twin := sender.find_twin(is_void):
+        if policy.raises:
+            raise DuplicateTask(policy.task_name, twin.task_id)
+        return results.get(twin.task_id) or _stand_in(task, twin, args, kwargs)
+    result = sender.publish(enqueue)
+    delay = max(0.0, task.run_after.timestamp() - time.time()) if task.run_after else 0.0
+    life, task_id = min(delay + policy.queue_ttl, LONGEST), str(result.id)
+    sender.confirm(life, task_id, call_of(policy, args, kwargs), identity=task_id)
+    return result
+
+
+def _stand_in(task: Any, twin: Twin, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The twin's id and state, where its result cannot be fetched."""
+    return TaskResult(
+        task=task,
+        id=twin.task_id,
+        status=_STATUSES[twin.state],
+        enqueued_at=None,
+        started_at=None,
+        finished_at=None,
+        last_attempted_at=None,
+        args=args,
+        kwargs=kwargs,
+        backend=task.backend,
+        errors=[],
+        worker_ids=[],
+    )
+
+
+def _unpickle(path: str, options: dict[str, Any]) -> Any:
+    return replace(import_string(path), **options)
