@@ -43,6 +43,7 @@ bench: $(VENV)/.installed-bench $(VENV)/.installed-mysqlclient redis
 
 chaos: $(VENV)/.installed-test $(VENV)/.installed-mysqlclient redis
 	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m pytest --quiet tests/chaos --ignore tests/chaos/test_chaos.py
 
 redis:
 	@sh scripts/install-redis.sh

@@ -9,7 +9,7 @@ from tests.support.processes import Child
 from tests.support.released import install_released
 from tests.support.servers import DATABASE_SERVERS, NotInstalled, RedisServer
 
-pytest_plugins = ["django_distlock.testing.plugin"]
+pytest_plugins = ["django_distlock.testing.plugin", "tests.stores.every_store"]
 
 # Each test process has its own servers, and its children must use the prefix that it does.
 os.environ.pop("PYTEST_XDIST_WORKER", None)
@@ -60,8 +60,10 @@ def shared_redis(start_for_session):
 
 
 @pytest.fixture
-def redis(shared_redis, settings):
+def redis(request, shared_redis, settings):
     """An empty Redis behind the default cache. Start your own to stop or reconfigure it."""
+    if getattr(request, "param", None) == "database-store":
+        return request.getfixturevalue("database_store")
     shared_redis.client.flushall()
     settings.CACHES = shared_redis.caches()
     return shared_redis

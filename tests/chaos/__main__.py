@@ -1,35 +1,67 @@
-"""Move money between accounts while processes and Redis fail, then check the books."""
+"""Move money between accounts while processes and servers fail, then check the books."""
 
 import argparse
-import os
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from math import ceil
 
-import django
+from tests.support import preload  # noqa: F401  Sets Django up.
+
+# isort: split
+from tests.chaos.run import run
+from tests.chaos.topologies import TOPOLOGIES
+from tests.support.databases import create_tables, use_database
+from tests.support.servers import NotInstalled, PostgresServer
+
+
+def run_on(name, **options):
+    with PostgresServer() as postgres, use_database(postgres.settings):
+        create_tables()
+        with TOPOLOGIES[name](postgres) as topology:
+            return run(topology, **options)
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    add, end = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--topology", nargs="+", choices=TOPOLOGIES, help="run side by side; default: all")
+    end("--seconds", type=float, default=60, help="how long to run; default: 60")
+    end("--faults", type=int, default=0, help="run until this many, split among the topologies")
+    add("--crews", type=int, default=3, help="how many faults may overlap; default: 3")
+    add("--seed", type=int, default=1, help="orders the faults; default: 1")
+    add("--lock", choices=["distlock", "cache"], default="distlock")
+    arguments = parser.parse_args()
+    # django-redis's own lock needs a Redis that django-redis can reach.
+    usable = list(TOPOLOGIES) if arguments.lock == "distlock" else ["redis", "sentinel"]
+    arguments.topology = list(dict.fromkeys(arguments.topology or usable))
+    if set(arguments.topology) - set(usable):
+        parser.error(f"--lock cache runs only on {' and '.join(usable)}")
+    if arguments.crews < 1:
+        parser.error("--crews must be at least 1")
+    return arguments
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="default: 60")
-    parser.add_argument("--seed", type=int, default=1, help="orders the faults; default: 1")
-    parser.add_argument("--lock", choices=["distlock", "cache"], default="distlock")
-    arguments = parser.parse_args()
-
-    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.project.settings"
-    django.setup()
-    from tests.chaos.run import run
-    from tests.support.databases import create_tables, use_database
-    from tests.support.servers import NotInstalled, PostgresServer
-    from tests.support.topologies import Watched
-
+    arguments = parse_arguments()
+    names = arguments.topology
+    options = {key: getattr(arguments, key) for key in ("lock", "seed", "crews")}
+    options["seconds"] = 0 if arguments.faults else arguments.seconds
+    options["at_least"] = ceil(arguments.faults / len(names))
     print(f"lock: {arguments.lock}, seed: {arguments.seed}", flush=True)
-    try:
-        with PostgresServer() as postgres, use_database(postgres.settings), Watched() as redis:
-            create_tables()
-            report = run(redis, **vars(arguments))
-    except NotInstalled as reason:
-        return f"The chaos test needs Redis and PostgreSQL: {reason}."
-    print(report)
-    return 1 if report.violations else 0
+    reports = []
+    with ProcessPoolExecutor(len(names), multiprocessing.get_context("spawn")) as pool:
+        for name, future in [(name, pool.submit(run_on, name, **options)) for name in names]:
+            try:
+                reports.append(future.result())
+            except NotInstalled as reason:
+                return f"The chaos test needs Redis and PostgreSQL: {reason}."
+            print(f"\n=== {name} ===\n{reports[-1]}", flush=True)
+    faults = sum(report.faults.total() for report in reports)
+    operations = sum(report.outcomes.total() for report in reports)
+    violations = sum(len(report.violations) for report in reports)
+    print(f"\nin all: {operations} operations, {faults} faults, {violations} violations")
+    return 1 if violations else 0
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 STALL = 15.0
-"""Seconds without any commit that count as a violation. The slowest fault takes about four."""
+"""Seconds without any commit that count as a violation. A failover takes about five."""
 
 _NOT_STORED = {"busy", "unavailable", "lost"}
 

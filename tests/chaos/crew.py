@@ -1,6 +1,7 @@
 """The worker processes, as the faults see them."""
 
 import ctypes
+import threading
 from contextlib import contextmanager
 from itertools import count
 
@@ -8,7 +9,10 @@ from tests.chaos.worker import Step, work
 from tests.support.processes import Child, context
 from tests.support.waiting import wait_until
 
-SIZE = 6
+SIZE = 4
+ACCOUNTS = 4
+
+_hiring = threading.Lock()  # multiprocessing cannot start and join processes in several threads.
 
 
 class Panel(ctypes.Structure):
@@ -18,9 +22,14 @@ class Panel(ctypes.Structure):
 
 
 class Worker(Child):
-    def __init__(self, lock, seed, journal):
-        self.panel = context.RawValue(Panel)
-        super().__init__(work, lock, seed, journal, self.panel)
+    def __init__(self, lock, accounts, seed, journal):
+        with _hiring:
+            self.panel = context.RawValue(Panel)
+            super().__init__(work, lock, accounts, seed, journal, self.panel)
+
+    def kill(self):
+        with _hiring:
+            super().kill()
 
     @property
     def accounts(self):
@@ -28,8 +37,12 @@ class Worker(Child):
 
 
 class Crew:
-    def __init__(self, lock, choices, folder):
-        self._lock, self._choices, self._folder = lock, choices, folder
+    """Workers with accounts of their own, so that a fault on one crew holds up no other."""
+
+    def __init__(self, number, lock, choices, folder):
+        self.accounts = range(number * ACCOUNTS + 1, (number + 1) * ACCOUNTS + 1)
+        self.choices = choices
+        self._number, self._lock, self._folder = number, lock, folder
         self._serials = count()
         self.workers = []
 
@@ -45,7 +58,7 @@ class Crew:
     @contextmanager
     def caught_at(self, step):
         """Some worker, stopped at that step until the block ends."""
-        worker = self._choices.choice(self.workers)
+        worker = self.choices.choice(self.workers)
         worker.panel.trap = step
         worker.wait_paused()
         try:
@@ -83,5 +96,5 @@ class Crew:
             worker.result()
 
     def _hire(self):
-        journal = self._folder / f"{next(self._serials)}.jsonl"
-        self.workers.append(Worker(self._lock, self._choices.random(), journal))
+        journal = self._folder / f"{self._number}-{next(self._serials)}.jsonl"
+        self.workers.append(Worker(self._lock, self.accounts, self.choices.random(), journal))

@@ -5,15 +5,17 @@ import tempfile
 import time
 import traceback
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from django.db import connection
 from django.test import override_settings
 
 from tests.chaos import checker
 from tests.chaos.crew import Crew
-from tests.chaos.faults import FAULTS
-from tests.chaos.worker import ACCOUNTS
+from tests.chaos.faults import WORKER_FAULTS
 from tests.project.models import Account, Transfer
 
 
@@ -44,31 +46,53 @@ class Report:
         )
 
 
-def run(redis, *, lock, seconds, seed, faults=FAULTS):
-    """Use the current, empty database. Each fault strikes at least once, however short the time."""
-    Account.objects.bulk_create(Account(pk=pk) for pk in ACCOUNTS)
-    choices, struck, violations = random.Random(seed), Counter(), []
-    with (
-        override_settings(CACHES=redis.caches(SOCKET_TIMEOUT=1)),
-        tempfile.TemporaryDirectory(prefix="distlock-") as folder,
-    ):
-        with Crew(lock, choices, Path(folder)) as crew:
-            crew.await_progress()
-            started = time.monotonic()
-            try:
-                for fault in _schedule(faults, choices, until=started + seconds):
-                    fault(crew, redis)
-                    struck[fault.__name__.replace("_", " ")] += 1
-                    time.sleep(choices.uniform(0, 0.5))
-                crew.await_progress()
-                crew.dismiss()
-            except Exception:
-                violations.append(
-                    f"a worker crashed, or the run stalled:\n{traceback.format_exc()}"
-                )
-            ended = time.monotonic()
-        attempts = checker.read_journals(Path(folder).iterdir())
+def run(topology, *, lock, seed, seconds=0, at_least=0, crews=3, only=None):
+    """Use the current, empty database. Each fault strikes at least once, however short the run.
 
+    The first crew suffers the servers' faults, and each other crew its workers' meanwhile.
+    """
+    lanes = [topology.faults(), *[WORKER_FAULTS] * (crews - 1)]
+    if only or crews == 1:
+        lanes = [only or [*topology.faults(), *WORKER_FAULTS]]
+    struck, violations = [], []
+
+    def is_over():
+        return violations or (time.monotonic() >= started + seconds and len(struck) >= at_least)
+
+    def torment(crew, faults):
+        try:
+            for fault in _schedule(faults, crew.choices, is_over):
+                fault(crew)
+                struck.append(fault.__name__.replace("_", " "))
+                if fault not in WORKER_FAULTS:  # Every crew needs a moment between outages.
+                    crew.await_progress()
+                    time.sleep(crew.choices.uniform(0, 1))
+        except Exception:
+            violations.append(f"a worker crashed, or the run stalled:\n{traceback.format_exc()}")
+        finally:
+            connection.close()
+
+    with ExitStack() as stack:
+        stack.enter_context(override_settings(**topology.settings()))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="distlock-")))
+        staff = [Crew(n, lock, random.Random(f"{seed}-{n}"), folder) for n in range(len(lanes))]
+        Account.objects.bulk_create(Account(pk=pk) for crew in staff for pk in crew.accounts)
+        for crew in staff:
+            stack.enter_context(crew).await_progress()
+        started = time.monotonic()
+        with ThreadPoolExecutor(len(lanes)) as pool:
+            list(pool.map(torment, staff, lanes))
+        try:
+            for crew in staff:
+                crew.await_progress()
+            for crew in staff:
+                crew.dismiss()
+        except Exception:
+            violations.append(f"a worker did not recover:\n{traceback.format_exc()}")
+        ended = time.monotonic()
+        attempts = checker.read_journals(folder.iterdir())
+
+    connection.close()  # A fault has cut it.
     rows = Transfer.objects.values_list("id", "source", "target", "amount")
     transfers = [(str(id), *details) for id, *details in rows]
     pauses = checker.pauses(attempts, started, ended)
@@ -82,16 +106,16 @@ def run(redis, *, lock, seconds, seed, faults=FAULTS):
         seconds=ended - started,
         outcomes=Counter(attempt["outcome"] for attempt in attempts.values()),
         unknown_but_stored=sum(id in unknown for id, *_ in transfers),
-        faults=struck,
+        faults=Counter(struck),
         longest_pause=max(length for _, length in pauses),
         violations=violations,
     )
 
 
-def _schedule(faults, choices, until):
+def _schedule(faults, choices, is_over):
     yield from choices.sample(faults, len(faults))
     while True:
         for fault in choices.sample(faults, len(faults)):
-            if time.monotonic() >= until:
+            if is_over():
                 return
             yield fault

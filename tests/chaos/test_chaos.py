@@ -2,24 +2,26 @@ import pytest
 
 from tests.chaos import checker, faults
 from tests.chaos.run import run
-from tests.support.topologies import Watched
+from tests.chaos.topologies import Database, OneRedis, OneSentinel
 
 on_postgresql = pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 
 
 @on_postgresql
-def test_distlock_survives_every_fault(database, start):
-    report = run(start(Watched()), lock="distlock", seconds=0, seed=1)
+@pytest.mark.parametrize("kind", [OneSentinel, Database])
+def test_distlock_survives_every_fault(database, start, kind):
+    topology = start(kind(database))
+    report = run(topology, lock="distlock", seed=1, crews=2)
     assert report.violations == [], str(report)
-    assert report.faults.total() == len(faults.FAULTS)
-    assert report.outcomes["lost"] >= 3  # Each holder that was overtaken.
+    assert report.faults.total() == len(topology.faults()) + len(faults.WORKER_FAULTS)
+    assert report.outcomes["lost"] >= 1  # A holder that was overtaken.
     assert report.unknown_but_stored >= 1
 
 
 @on_postgresql
 def test_cache_lock_loses_an_update(database, start):
     aimed = [faults.stop_holder_after_read]
-    report = run(start(Watched()), lock="cache", seconds=0, seed=1, faults=aimed)
+    report = run(start(OneRedis(database)), lock="cache", seed=1, only=aimed)
     assert report.violations
     assert all("but its transfers make" in violation for violation in report.violations)
 

@@ -17,7 +17,6 @@ from django_distlock import LockBusy, LockLost, LockUnavailable, distlock
 from tests.project.models import Account, Transfer
 from tests.support.processes import pause
 
-ACCOUNTS = range(1, 6)
 TTL = 1.0
 WAIT = 3.0
 
@@ -56,7 +55,7 @@ def under_cache_lock(source, target):
 LOCKS = {"distlock": under_distlock, "cache": under_cache_lock}
 
 
-def work(lock, seed, journal, panel):
+def work(lock, accounts, seed, journal, panel):
     """`panel` is shared memory. It shows the current step, and names a step to pause at."""
     logging.disable(logging.WARNING)
     choices = random.Random(seed)
@@ -79,14 +78,14 @@ def work(lock, seed, journal, panel):
 
         while not panel.quit:
             id, amount = str(uuid.uuid4()), choices.randint(1, 100_000)
-            panel.source, panel.target = source, target = choices.sample(ACCOUNTS, 2)
+            panel.source, panel.target = source, target = choices.sample(accounts, 2)
             note(id, source=source, target=target, amount=amount)
             outcome = _attempt(LOCKS[lock](source, target), id, source, target, amount, reach)
             note(id, outcome=outcome, ended=time.monotonic())
             if outcome == "committed":
                 panel.commits += 1
-            else:
-                time.sleep(0.05)
+            # The rest leaves the processor to the servers, and to crews that run beside this one.
+            time.sleep(choices.uniform(0, 0.06) if outcome == "committed" else 0.1)
 
 
 def _attempt(lock, id, source, target, amount, reach):

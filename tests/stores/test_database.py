@@ -1,0 +1,271 @@
+"""What is particular to locks in a database: its connections, its outages and its rows."""
+
+import asyncio
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from io import StringIO
+from pathlib import Path
+
+import pytest
+from django.core import checks
+from django.core.management import call_command
+from django.db import connection, connections, transaction
+
+from django_distlock import LockUnavailable, distlock, held_locks
+from django_distlock._stores import operations as op
+from django_distlock._stores.database import rows, session
+from django_distlock._stores.database.connections import open_connection
+from tests.project.models import Account
+from tests.stores import every_store
+from tests.stores.test_conformance import LONG, request
+from tests.support.databases import use_database
+from tests.support.holders import TTL, hold, is_free, pass_through, wait_for_waiters
+from tests.support.processes import pause
+from tests.support.proxy import Proxy
+from tests.support.servers import PgBouncer
+from tests.support.waiting import wait_until
+
+
+def on(*places):
+    return pytest.mark.parametrize("place", places)
+
+
+def ask(sql):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+        return cursor.fetchone()[0] if cursor.description else None
+
+
+@contextmanager
+def through(port, server):
+    with use_database(server.settings | {"PORT": port}):
+        yield
+
+
+def add_one_by_one(account, times):
+    for _ in range(times):
+        with distlock("counter", wait=None):  # No fence: only the store keeps them apart.
+            balance = Account.objects.get(pk=account).balance
+            Account.objects.filter(pk=account).update(balance=balance + 1)
+
+
+def test_processes_exclude_each_other(lock_database, spawn):
+    account = Account.objects.create()
+    for child in [spawn(add_one_by_one, account.pk, 10) for _ in range(3)]:
+        child.result()
+    assert Account.objects.get().balance == 30
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_the_callers_transaction_neither_hides_nor_blocks_a_lease(lock_database, spawn):
+    with transaction.atomic():
+        Account.objects.create()  # On SQLite, this keeps every other writer out.
+        lease = distlock("a", ttl=TTL).acquire()
+        assert not spawn(is_free, "a").result()
+        wait_until(lambda: (held := held_locks()[0]).held_for + held.expires_in > TTL + 0.1)
+        transaction.set_rollback(True)
+    assert not is_free("a")
+    lease.release()
+
+
+def pause_before_writing():
+    store = session.Session._store
+
+    def paused(*arguments):
+        session.Session._store = store
+        pause()
+        store(*arguments)
+
+    session.Session._store = paused
+    return pass_through("a")[0]
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_a_client_paused_before_its_write_blocks_nobody_and_starts_again(lock_database, spawn):
+    child = spawn(pause_before_writing)
+    child.wait_paused()
+    token, _ = pass_through("a")
+    child.resume()
+    assert child.result() > token
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_a_write_that_comes_too_late_is_not_stored(store):
+    with closing(store.session()) as asker:
+        now_us, _ = store._table.read(["key"], 5)
+        change = asker._change("key", rows.Row(None, now_us), 0)
+        assert list(store._table.write([change], now_us, 5)) == []
+        assert list(store._table.write([change], now_us + 10**8, 5)) == [change]
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_the_rows_of_unused_names_are_deleted(store, monkeypatch):
+    names = [f"name:{number}" for number in range(120)]
+    keys = [rows.lock_key(store._prefix, name) for name in [*names, "held"]]
+    with closing(store.session()) as asker:
+        asker.run([request("owner", name="held")])
+        with monkeypatch.context() as patch:
+            patch.setattr(rows.Row, "keep_until", lambda row, held_until: row.now_ms - 2)
+            asker.run([op.Release(name, "owner") for name in names])
+        assert asker.run([op.IsHeld("held")]) == [True]
+    assert list(store._table.read(keys, 5)[1]) == keys[-1:]
+
+
+def test_a_row_is_kept_a_minute_past_its_leases_and_its_mark():
+    row = rows.Row(None, 10**15)
+    assert row.keep_until(0) > row.now_ms + 60_000
+    assert row.keep_until(row.now_ms + 10**7) > row.now_ms + 10**7 + 60_000
+    row.mark = ("finished", row.now_ms + 10**8)
+    assert row.keep_until(0) > row.now_ms + 10**8 + 60_000
+
+
+@on("sqlite")
+def test_prefixes_keep_projects_apart(lock_database, settings):
+    with distlock("a"):
+        settings.DISTLOCK = {"DATABASE": "default", "PREFIX": "another"}
+        assert held_locks() == []
+        assert is_free("a")
+
+
+@on("postgresql")
+def test_a_dump_has_no_leases(lock_database):
+    with distlock("a"):
+        call_command("dumpdata", "django_distlock", "--all", stdout=(dump := StringIO()))
+    assert dump.getvalue().strip() == "[]"
+
+
+@on("postgresql")
+def test_a_blocking_call_works_on_an_event_loops_thread(lock_database):
+    async def main():
+        return is_free("a")
+
+    assert asyncio.run(main())
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_a_forked_child_and_its_parent_still_exclude_each_other(lock_database, spawn):
+    assert spawn(fork_while_holding).result() == (0, False)
+
+
+def fork_while_holding():
+    with distlock("parent's") as lease:
+        if not (pid := os.fork()):
+            distlock("child's", renew=False).acquire()
+            os._exit(is_free("parent's"))
+        status = os.waitpid(pid, 0)[1]
+        assert not lease.lost
+        return status, is_free("child's")
+
+
+@on("postgresql", "pgbouncer")
+def test_a_pooler_is_told_from_a_direct_connection(store, place):
+    listener = store.listener("process", print, print)
+    with closing(open_connection("default")) as link:
+        assert listener._is_behind_pooler(link) == (place == "pgbouncer")
+
+
+@on("postgresql")
+def test_200_waiters_need_six_connections_at_most(lock_database, spawn):
+    holder = spawn(hold, "a")
+    holder.hear()
+    connections.settings["default"]["OPTIONS"]["application_name"] = "waiters"
+    count = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'waiters'"
+    with ThreadPoolExecutor(200) as pool:
+        turns = [pool.submit(pass_through, "a") for _ in range(200)]
+        try:
+            wait_for_waiters("a", 200)
+            assert 1 <= ask(count + " AND pid <> pg_backend_pid()") <= 6
+        finally:
+            holder.tell()
+    assert len({turn.result()[0] for turn in turns}) == 200
+
+
+class TestOutages:
+    @on("postgresql", "mariadb")
+    def test_an_unreachable_database(self, lock_database):
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            with through(closed.getsockname()[1], lock_database):
+                with pytest.raises(LockUnavailable, match="onnect") as caught:
+                    distlock("a").acquire()
+                assert caught.value.__cause__
+                assert check_ids() == ["distlock.W032"]
+        assert is_free("a")
+
+    @on("postgresql", "mariadb")
+    def test_a_missing_migration(self, lock_database):
+        ask("ALTER TABLE django_distlock_lockrow RENAME TO elsewhere")
+        try:
+            with pytest.raises(LockUnavailable, match="migrate --database default"):
+                distlock("a").acquire()
+        finally:
+            ask("ALTER TABLE elsewhere RENAME TO django_distlock_lockrow")
+        assert is_free("a")
+
+    @on("postgresql")
+    def test_an_exhausted_pooler(self, lock_database, store, start):
+        pooler = start(PgBouncer(lock_database, size=1))
+        with use_database(pooler.settings), closing(store.session()) as asker:
+            with transaction.atomic():
+                ask("SELECT 1")
+                (reply,) = asker.run([request("first")], 0.2)
+            assert "did not answer in time" in str(reply)
+            assert asker.run([op.IsHeld("a")]) == [False]
+
+    @on("postgresql", "mariadb")
+    def test_a_silent_or_cut_connection_is_replaced(self, lock_database, store, start):
+        proxy = start(Proxy(lock_database.port))
+        with through(proxy.port, lock_database), closing(store.session()) as asker:
+            asker.run([request("first")])
+            proxy.swallow(b"LEFT JOIN")
+            assert asker.run([op.Renew([("a", "first", LONG)])], 1) == [[True]]
+            proxy.lose_reply(b"held_until")
+            assert asker.run([op.Release("a", "first"), op.IsHeld("a")]) == [True, False]
+        assert proxy.faults == 2
+
+    @on("postgresql")
+    def test_a_holder_and_a_waiter_survive_a_restart(self, lock_database, spawn):
+        with distlock("a", ttl=60) as lease:
+            waiter = spawn(pass_through, "a")
+            wait_for_waiters("a", 1)
+            connection.close()
+            lock_database.process.send_signal(signal.SIGINT)
+            lock_database.process.wait()
+            lock_database.start()
+            assert [held.token for held in held_locks()] == [lease.token]
+        assert waiter.result()[0] > lease.token
+
+
+def check_ids():
+    return [
+        each.id for each in checks.run_checks(tags=["distlock"], include_deployment_checks=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("setting", "ids"),
+    [
+        ({"DATABASE": "default"}, ["distlock.W033"]),  # It is in memory.
+        ({"DATABASE": "absent"}, ["distlock.E030"]),
+        ({"DATABASE": None}, ["distlock.E001"]),
+        ({"DATABASE": "default", "CACHE": "default"}, ["distlock.E001"]),
+        ({"DATABASE": "default", "REPLICAS": 1}, ["distlock.E001"]),
+    ],
+)
+def test_checks(settings, setting, ids):
+    settings.DISTLOCK = setting
+    assert check_ids() == ids
+
+
+def test_another_kind_of_database_is_refused(settings):
+    settings.DISTLOCK = {"DATABASE": "other"}
+    with use_database({"ENGINE": "django.db.backends.dummy"}, "other"):
+        assert check_ids() == ["distlock.E031"]
+
+
+def test_the_tests_for_every_store_exist():
+    source = "".join(path.read_text() for path in Path(__file__).parents[1].rglob("test_*.py"))
+    assert [name for name in every_store.TESTS if source.count(f"def test_{name}(") != 1] == []

@@ -1,0 +1,109 @@
+"""Random histories get the same answers from the Lua scripts and from their Python twins."""
+
+import random
+from contextlib import closing
+from hashlib import sha1
+
+import pytest
+
+from django_distlock._stores import open_store
+from django_distlock._stores import operations as op
+from django_distlock._stores.database import DatabaseStore, transitions
+from django_distlock._stores.database.tables.memory import MemoryTable
+from django_distlock._stores.records import describe
+from django_distlock._stores.redis import scripts
+from django_distlock.conf import get_config
+
+LOCK, RUN = "lock", "run"
+NAMES = [LOCK, RUN, RUN + op.CLAIM_SUFFIX]
+TERMS = [("exclusive", 1), ("shared", 0), ("counted", 1), ("counted", 2), ("counted", 3)]
+FOR_EVER = 10**6  # A mark ends by Redis's own clock, which cannot be turned.
+
+
+class Clock(MemoryTable):
+    now = 4 * 10**15  # Far ahead, so that Redis's own expiry never interferes.
+
+    def now_us(self):
+        return self.now
+
+
+@pytest.fixture
+def turned_scripts(monkeypatch):
+    """The scripts read the time from the key `clock`."""
+    clock = b"{string.match(redis.call('GET', 'clock'), '(%d+) (%d+)')}"
+    ttl = b"(call('ZSCORE', index, lock.name) or 0) - now"  # The index has the same expiry.
+    for script in vars(scripts).values():
+        if isinstance(script, scripts.Script):
+            source = script.source.replace(b"call('TIME')", clock)
+            source = source.replace(b"call('PTTL', lock.holders)", ttl)
+            monkeypatch.setattr(script, "source", source)
+            monkeypatch.setattr(script, "digest", sha1(source).hexdigest().encode())
+    monkeypatch.setattr(transitions, "_RECENTLY_MS", 0)  # Store every check-in, as Redis does.
+
+
+def draw(choices, callers, tokens):
+    """An operation by one of the latest callers, or by a new one."""
+    if not callers or choices.random() < 0.3:
+        name = choices.choice([LOCK, LOCK, RUN])
+        kind, limit = choices.choice(TERMS) if name == LOCK else ("task", 1)
+        owner = f"o{len(callers)}"
+        callers.append((name, owner, limit, describe(1, kind, "thread", "site", owner)))
+    recent = callers[-6:]
+    name, owner, limit, description = choices.choice(recent)
+    lease, message = choices.choice([0.5, 2, 9]), f"m{len(callers) // 5}{choices.randrange(2)}"
+    address = choices.choice([op.Address("process", direct=False)] * 3 + [None])
+    task, claims = describe(1, "task", "t", "s", owner), (f"s{message}", f"q{message}")
+    ask = op.Acquire(name, owner, lease, limit, description, address)
+    return choices.choice(
+        [
+            *[ask] * 8,
+            *[op.Release(name, owner)] * 3,
+            *[op.CheckIn(name, [each[1] for each in recent if choices.random() < 0.7])] * 3,
+            op.Renew([(each[0], each[1], lease) for each in choices.choices(recent, k=2)]),
+            op.Confirm([each[:2] for each in recent]),
+            op.Transfer(name, owner, f"{owner}-heir", lease, description),
+            op.Report(name, owner, '["other","o1"]', '[["a.py",1,"f"]]'),
+            op.RaiseToken(name, owner, max(tokens) + choices.choice([-(10**7), 10**6])),
+            op.Evict(name, choices.choices(tokens[-4:], k=2)),
+            op.IsHeld(name),
+            op.ListHolders(NAMES, reports=False),
+            op.Claim(RUN, claims[0], lease, task, choices.random() < 0.5),
+            op.Transfer(NAMES[2], *claims, lease, task),
+            op.Start(RUN, f"w{message}", lease, task, message, *claims, 4),
+            op.Mark(RUN, message, choices.choice(["waiting", "finishing", "finished"]), FOR_EVER),
+            op.ReadMark(RUN, message),
+        ]
+    )
+
+
+def comparable(operation, reply):
+    if isinstance(operation, op.ListHolders):
+        return sorted(reply, key=lambda holder: (holder.name, holder.token))
+    if isinstance(reply, op.Busy) and reply.holder:  # Of leases that end together, any will do.
+        return reply._replace(holder=reply.holder.expires_in)
+    return reply
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_both_answer_alike(redis, turned_scripts, seed):
+    choices, clock, callers, tokens = random.Random(seed), Clock(), [], [1]
+    python = DatabaseStore(clock, "prefix").session()
+    listings = [op.ListHolders(NAMES), *map(op.ListWaiters, NAMES)]
+    with closing(open_store(get_config()).session()) as lua:
+        for _ in range(500):
+            clock.now += choices.choice([0] * 6 + [1, 999, 10**5, 499_000, 500_000, 1_500_000])
+            redis.client.set("clock", "{} {}".format(*divmod(clock.now, 10**6)))
+            operation = draw(choices, callers, tokens)
+            batch = [operation]
+            if isinstance(operation, op.Release):
+                # Redis leaves ended leases for the next check-in to notice.
+                batch.append(op.CheckIn(operation.name, []))
+            (theirs, *_), (ours, *_) = lua.run(batch), python.run(batch)
+            if isinstance(operation, op.Release):
+                assert theirs >= ours
+            else:
+                assert comparable(operation, theirs) == comparable(operation, ours), operation
+            states = [list(map(comparable, listings, each.run(listings))) for each in (lua, python)]
+            assert states[0] == states[1], operation
+            tokens += [held.token for held in states[0][0] if held.token not in tokens]
+    assert len(tokens) > 30
