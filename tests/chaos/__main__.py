@@ -1,9 +1,7 @@
 """Move money between accounts while processes and servers fail, then check the books."""
 
 import argparse
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from math import ceil
 
 from tests.support import preload  # noqa: F401  Sets Django up.
@@ -25,8 +23,8 @@ def run_on(name, **options):
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     add, end = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    add("--topology", nargs="+", choices=TOPOLOGIES, help="run side by side; default: all")
-    end("--seconds", type=float, default=60, help="how long to run; default: 60")
+    add("--topology", nargs="+", choices=TOPOLOGIES, help="run in turn; default: all")
+    end("--seconds", type=float, default=30, help="how long each runs; default: 30")
     end("--faults", type=int, default=0, help="run until this many, split among the topologies")
     add("--crews", type=int, default=3, help="how many faults may overlap; default: 3")
     add("--seed", type=int, default=1, help="orders the faults; default: 1")
@@ -50,13 +48,13 @@ def main():
     options["at_least"] = ceil(arguments.faults / len(names))
     print(f"lock: {arguments.lock}, seed: {arguments.seed}", flush=True)
     reports = []
-    with ProcessPoolExecutor(len(names), multiprocessing.get_context("spawn")) as pool:
-        for name, future in [(name, pool.submit(run_on, name, **options)) for name in names]:
-            try:
-                reports.append(future.result())
-            except NotInstalled as reason:
-                return f"The chaos test needs Redis and PostgreSQL: {reason}."
-            print(f"\n=== {name} ===\n{reports[-1]}", flush=True)
+    for name in names:
+        print(f"\n=== {name} ===", flush=True)
+        try:
+            reports.append(run_on(name, **options))
+        except NotInstalled as reason:
+            return f"The chaos test needs Redis and PostgreSQL: {reason}."
+        print(reports[-1], flush=True)
     faults = sum(report.faults.total() for report in reports)
     operations = sum(report.outcomes.total() for report in reports)
     violations = sum(len(report.violations) for report in reports)

@@ -36,8 +36,9 @@ def turned_scripts(monkeypatch):
         if isinstance(script, scripts.Script):
             source = script.source.replace(b"call('TIME')", clock)
             source = source.replace(b"call('PTTL', lock.holders)", ttl)
-            monkeypatch.setattr(script, "source", source)
-            monkeypatch.setattr(script, "digest", sha1(source).hexdigest().encode())
+            digest = sha1(source).hexdigest().encode()
+            monkeypatch.setattr(script, "by_source", scripts.pack(b"EVAL", source))
+            monkeypatch.setattr(script, "by_digest", scripts.pack(b"EVALSHA", digest))
     monkeypatch.setattr(transitions, "_RECENTLY_MS", 0)  # Store every check-in, as Redis does.
 
 
