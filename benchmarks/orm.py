@@ -51,6 +51,14 @@ def work_off(work):
                 counts["rows"] += 1
 
 
+def pages_read():
+    """By the whole database so far. Unlike time, it does not depend on the machine's load."""
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_stat_force_next_flush()")
+        cursor.execute("SELECT sum(blks_hit + blks_read) FROM pg_stat_database")
+        return int(cursor.fetchone()[0])
+
+
 def empty_a_table(run, size, work, is_indexed):
     with connection.cursor() as cursor:
         cursor.execute("TRUNCATE project_job CASCADE")
@@ -59,10 +67,11 @@ def empty_a_table(run, size, work, is_indexed):
             cursor.execute("CREATE INDEX new_jobs ON project_job (id) WHERE state = 'new'")
         Job.objects.bulk_create(Job() for _ in range(size))
         cursor.execute("ANALYZE")
-    started = time.perf_counter()
+    pages_before, started = pages_read(), time.perf_counter()
     workers = run(work_off, work)
     elapsed = time.perf_counter() - started
     totals = {key: sum(worker[key] for worker in workers) for key in workers[0]}
+    totals["pages"] = max(run(pages_read)) - pages_before
     taken_once = Job.objects.filter(state="done", runs=1).count()
     if not taken_once == totals["rows"] == size:
         raise SystemExit(
@@ -77,7 +86,16 @@ def first_free():
         costs = {case: empty_a_table(run, *case) for case in CASES}
     print_table(
         f"first_free: {WORKERS} workers take every row once. The cost of one row:",
-        ["rows", "work", "index", "time", "workers' CPU", "lock attempts", "queries"],
+        [
+            "rows",
+            "work",
+            "index",
+            "time",
+            "workers' CPU",
+            "lock attempts",
+            "queries",
+            "database pages",
+        ],
         [
             [
                 f"{size:,}",
@@ -87,6 +105,7 @@ def first_free():
                 f"{cost['cpu'] * 1000:.2f} ms",
                 f"{cost['attempts']:.2f}",
                 f"{cost['queries']:.1f}",
+                f"{cost['pages']:.0f}",
             ]
             for (size, work, is_indexed), cost in costs.items()
         ],
