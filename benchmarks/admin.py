@@ -3,6 +3,7 @@
 python -m benchmarks.admin
 """
 
+import json
 import os
 import statistics
 import time
@@ -15,23 +16,31 @@ from django.contrib.auth import get_user_model
 from django.test import Client, override_settings
 
 from django_distlock import distlock
+from django_distlock._leases.io import BLOCKING, finish
+from django_distlock._leases.process import this_process
+from django_distlock._stores.operations import Report
 from tests.support.databases import create_tables
 from tests.support.servers import RedisServer
 
 LIST = "/admin/django_distlock/heldlock/"
 ROUNDS = 11
 
-# Held locks, and unrelated keys. The first is the baseline.
-SITUATIONS = [(100, 0), (100, 1_000_000), (10_000, 0)]
+# Held locks, unrelated keys, and frames in each holder's stack. The first is the baseline.
+SITUATIONS = [(100, 0, 0), (100, 1_000_000, 0), (10_000, 0, 0), (10_000, 0, 40)]
+FRAME = ["django/core/handlers/base.py", 197, "BaseHandler._get_response"]
 
 
-def populate(server, locks, keys):
+def populate(server, locks, keys, frames):
     script = "for n = ARGV[1], ARGV[1] + 9999 do redis.call('SET', 'page:' .. n, n) end"
     for first in range(0, keys, 10_000):
         server.client.eval(script, 0, first)
     with override_settings(CACHES=server.caches()):
+        stack = json.dumps([FRAME] * frames)
         for number in range(locks):
-            distlock(f"order:{number}", ttl=600, renew=False).acquire()  # Left to run out.
+            handle = distlock(f"order:{number}", ttl=600).acquire().detach()  # Left to run out.
+            if frames:
+                report = Report(*handle["leases"][0], "null", stack)
+                finish(BLOCKING.ask(this_process().client, report))
 
 
 def pages(client):
@@ -73,14 +82,15 @@ def main():
         medians = measure(servers, client)
 
     print(f"Median of {ROUNDS} requests, and its ratio to the first row")
-    print(f"{'locks':>7}{'other keys':>12}" + "".join(f"{page:>19}" for page in pages(client)))
+    print(f"{'locks':>7}{'other keys':>12}{'frames':>8}", end="")
+    print("".join(f"{page:>19}" for page in pages(client)))
     for situation in SITUATIONS:
         cells = [
             f"{medians[page, situation] * 1000:9.1f} ms"
             f"{medians[page, situation] / medians[page, SITUATIONS[0]]:6.2f}x"
             for page in pages(client)
         ]
-        print(f"{situation[0]:7,}{situation[1]:12,}" + "".join(cells))
+        print(f"{situation[0]:7,}{situation[1]:12,}{situation[2]:8}" + "".join(cells))
 
 
 if __name__ == "__main__":

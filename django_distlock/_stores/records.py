@@ -52,7 +52,7 @@ def describe(pid: int, kind: Kind, thread: str, site: str, label: str, **more: s
     return Description(kind, _encode(details | {"label": label} | more))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Caller:
     name: str
     kind: Kind
@@ -72,7 +72,7 @@ class Caller:
         return f"{self.host} pid {self.pid}, {self.thread!r} at {self.site}{note}"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Holder(Caller):
     """One holder of a lock. Times are by the store's clock, and durations in seconds."""
 
@@ -93,7 +93,7 @@ class Holder(Caller):
         return f"{self.describe()}, for {self.held_for:.1f} s"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class QueuedCaller(Caller):
     owner: str
     limit: int
@@ -117,7 +117,10 @@ def holder_from(
         fields = _fields_of(description.unreported()) | _reported_fields(description, now_ms)
     else:
         fields = _fields_of(description)
-    return Holder(
+    # A frozen record's constructor is slow enough to be a third of a long list's time.
+    holder = object.__new__(Holder)
+    vars(holder).update(
+        fields,
         name=name,
         token=token,
         since=datetime.fromtimestamp(since_ms / 1000, UTC),
@@ -125,8 +128,8 @@ def holder_from(
         ttl=lease_ms / 1000,
         expires_in=(expires_ms - now_ms) / 1000,
         waiters=waiters,
-        **fields,
     )
+    return holder
 
 
 def waiter_from(

@@ -10,9 +10,16 @@
 
 read_clock()
 local reply, with_reports = { now }, ARGV[#ARGV] == '1'
+local locks, queues, nobody = {}, {}, {}
 for n = 1, #ARGV - 1 do
-  local lock, waiting = nth_lock(n, ARGV[n]), 0
-  for _, record in ipairs(call('HVALS', lock.waiters)) do
+  locks[n] = nth_lock(n, ARGV[n])
+  queues[n] = locks[n].waiters
+end
+local anyone_waits = call('EXISTS', unpack(queues)) > 0 -- seldom, and it halves the calls
+
+for n, lock in ipairs(locks) do
+  local waiting = 0
+  for _, record in ipairs(anyone_waits and call('HVALS', lock.waiters) or nobody) do
     if match(record, '^%d+') + SILENCE_MS > now then
       waiting = waiting + 1
     end
