@@ -1,4 +1,4 @@
-"""Redis locks for Django that hold until the commit and are fenced in the database."""
+"""Distributed locks for Django that hold until the commit and are fenced in the database."""
 
 from django_distlock._core.api import distlock, force_release
 from django_distlock._core.lease import Lease

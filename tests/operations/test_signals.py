@@ -1,15 +1,14 @@
 import asyncio
 import logging
-import re
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
 from django.db import transaction
 from prometheus_client import REGISTRY, generate_latest
 
 from django_distlock import LockBusy, LockLost, distlock, force_release, held_locks, signals
+from tests.docs.examples import run_examples
 from tests.project.models import Account
 from tests.support.holders import TTL
 from tests.support.waiting import wait_until
@@ -147,9 +146,7 @@ def test_an_async_receiver_breaks_no_blocking_lock_on_an_event_loop(connect):
 
 @pytest.fixture
 def documented_metrics():
-    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
-    example = {}
-    exec(re.search(r"### Prometheus.*?```python\n(.*?)```", manual, re.DOTALL)[1], example)
+    example = run_examples("monitoring.md")
     yield
     for name in ("WAIT", "HOLD", "EVICTIONS"):
         REGISTRY.unregister(example[name])
