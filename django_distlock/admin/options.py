@@ -20,11 +20,17 @@ else:
 
 
 class HeldLockAdmin(ModelAdmin):
-    """Locks live in their store and have no queryset, so the pages are views of their own."""
+    """Locks live in their store and have no queryset, so the pages are views of their own.
+
+    Attributes:
+        refresh_seconds: How often a page reads the locks again.
+        list_per_page: How many holders a page shows.
+    """
 
     refresh_seconds: float = 2
 
     def has_force_release_permission(self, request: HttpRequest) -> bool:
+        """Whether the user of ``request`` may evict holders. That also lets them see the pages."""
         return request.user.has_perm("django_distlock.force_release")
 
     def has_view_permission(self, request: HttpRequest, obj: HeldLock | None = None) -> bool:

@@ -127,20 +127,30 @@ class OrderStateError(InventoryError):
 
 
 class OrderNotPaid(OrderStateError):
+    """Nothing of the order has been deducted, so there is nothing to refund."""
+
     _problem = "has not been paid; cancel it with unfreeze()"
 
 
 class OrderPaid(OrderStateError):
+    """The order has been deducted, so only a refund can undo it."""
+
     _problem = "has been paid; cancel it with refund()"
 
 
 class OrderRefunded(OrderStateError):
+    """All of the order has been given back."""
+
     _problem = "has been refunded"
 
 
 class OrderCancelled(OrderStateError):
+    """The order's hold was freed by `unfreeze`."""
+
     _problem = "was cancelled and holds no stock; a new try needs a new reference"
 
 
 class OrderExpired(OrderStateError):
+    """The order's hold ran out, and was freed."""
+
     _problem = "has expired and holds no stock; a new try needs a new reference"
