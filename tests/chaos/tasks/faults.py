@@ -1,0 +1,61 @@
+"""What goes wrong. A kill takes a whole worker: its main process and its pool, by SIGKILL."""
+
+from functools import partial
+
+# A call arrives, is parked, is woken by the run before it, comes back, takes its lease and runs.
+STEPS = ("parked", "waking", "woken", "came back", "leased", "started", "finished")
+
+
+def kill_at(step, acks_late, site):
+    worker = site.catch(step, acks_late)
+    site.kill(worker)
+    if site.choices.random() < 0.5:
+        site.wipe()
+    if site.choices.random() < 0.5:
+        site.redeliver(worker)
+
+
+def kill_any_worker(site):
+    site.kill(site.choices.choice(list(site.workers)))
+    site.redeliver_all()
+
+
+def kill_every_worker_and_wipe(site):
+    for worker in list(site.workers):
+        site.kill(worker)
+    site.wipe()
+    site.redeliver_all()
+
+
+def flush_the_locks(site):
+    site.wipe()
+
+
+def restart_the_locks_empty(site):
+    site.wipe(restart=True)
+
+
+def redeliver_copies_after_the_run(site):
+    """A call's first message, and a woken one. Only the table knows that other copies have run."""
+    for step in ("parked", "came back"):
+        site.kill(site.catch(step, acks_late=True))
+        site.hire()
+    site.drain()
+    site.wipe()
+    site.redeliver_all()
+
+
+FAULTS = {
+    f"kill at {step!r}{', acks_late' * acks_late}": partial(kill_at, step, acks_late)
+    for step in STEPS
+    for acks_late in (False, True)
+} | {
+    fault.__name__.replace("_", " "): fault
+    for fault in (
+        kill_any_worker,
+        kill_every_worker_and_wipe,
+        flush_the_locks,
+        restart_the_locks_empty,
+        redeliver_copies_after_the_run,
+    )
+}
