@@ -17,7 +17,6 @@ from django.db import connection, connections, transaction
 from django_distlock import LockUnavailable, distlock, held_locks
 from django_distlock._stores import operations as op
 from django_distlock._stores.database import rows, session
-from django_distlock._stores.database.connections import open_connection
 from tests.project.models import Account
 from tests.stores import every_store
 from tests.stores.test_conformance import LONG, request
@@ -161,10 +160,13 @@ def fork_while_holding():
 
 
 @on("postgresql", "pgbouncer")
-def test_a_pooler_is_told_from_a_direct_connection(store, place):
-    listener = store.listener("process", print, print)
-    with closing(open_connection("default")) as link:
-        assert listener._is_behind_pooler(link) == (place == "pgbouncer")
+def test_statements_are_prepared_only_on_a_direct_connection(store, place):
+    with closing(store.session()) as asker:
+        asker.run([request("first")])
+        ((prepared,),), _ = store._table.execute(
+            "SELECT count(*) FROM pg_prepared_statements", [], 5
+        )
+    assert prepared == (2 if place == "postgresql" else 0)
 
 
 @on("postgresql")
@@ -220,9 +222,9 @@ class TestOutages:
         proxy = start(Proxy(lock_database.port))
         with through(proxy.port, lock_database), closing(store.session()) as asker:
             asker.run([request("first")])
-            proxy.swallow(b"LEFT JOIN")
+            proxy.swallow(rows.lock_key(store._prefix, "a").encode())
             assert asker.run([op.Renew([("a", "first", LONG)])], 1) == [[True]]
-            proxy.lose_reply(b"held_until")
+            proxy.lose_reply(store._prefix.encode())  # Only a write has it, in the row's listing.
             assert asker.run([op.Release("a", "first"), op.IsHeld("a")]) == [True, False]
         assert proxy.faults == 2
 

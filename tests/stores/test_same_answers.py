@@ -88,23 +88,23 @@ def comparable(operation, reply):
 @pytest.mark.parametrize("seed", range(6))
 def test_both_answer_alike(redis, turned_scripts, seed):
     choices, clock, callers, tokens = random.Random(seed), Clock(), [], [1]
-    python = DatabaseStore(clock, "prefix").session()
+    store = DatabaseStore(clock, "prefix")
+    python, onlooker = store.session(), store.session()  # A session remembers its last write.
     listings = [op.ListHolders(NAMES), *map(op.ListWaiters, NAMES)]
     with closing(open_store(get_config()).session()) as lua:
         for _ in range(500):
             clock.now += choices.choice([0] * 6 + [1, 999, 10**5, 499_000, 500_000, 1_500_000])
             redis.client.set("clock", "{} {}".format(*divmod(clock.now, 10**6)))
             operation = draw(choices, callers, tokens)
-            batch = [operation]
+            (theirs,), (ours,) = lua.run([operation]), python.run([operation])
             if isinstance(operation, op.Release):
                 # Redis leaves ended leases for the next check-in to notice.
-                batch.append(op.CheckIn(operation.name, []))
-            (theirs, *_), (ours, *_) = lua.run(batch), python.run(batch)
-            if isinstance(operation, op.Release):
+                for each in (lua, python):
+                    each.run([op.CheckIn(operation.name, [])])
                 assert theirs >= ours
             else:
                 assert comparable(operation, theirs) == comparable(operation, ours), operation
-            states = [list(map(comparable, listings, each.run(listings))) for each in (lua, python)]
+            states = [[*map(comparable, listings, each.run(listings))] for each in (lua, onlooker)]
             assert states[0] == states[1], operation
             tokens += [held.token for held in states[0][0] if held.token not in tokens]
     assert len(tokens) > 30

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakSet
 
 from django.db import DatabaseError, connections
 from django.db.backends.base.base import NO_DB_ALIAS
@@ -18,10 +19,13 @@ from django.dispatch import receiver
 
 from django_distlock._support.threads import Inbox, NoThread, Timer
 
+C = TypeVar("C", bound="Connection")
+
 _CONNECT_TIMEOUT = 5
 
 # Also keeps a forked child from collecting its parent's, which some drivers would close for both.
 _open: set["Connection"] = set()
+_test_runners: WeakSet[Any] = WeakSet()  # Django's connections that have no database.
 
 
 class TimedOut(Exception):
@@ -35,6 +39,8 @@ class Connection:
         settings = connections.settings[alias]
         options = {"connect_timeout": _CONNECT_TIMEOUT} | settings["OPTIONS"]
         options.pop("pool", None)  # Holders may have all of it, and must still be renewed.
+        for binding in ("server_side_binding", "cursor_factory"):
+            options.pop(binding, None)  # So that a statement is one message. See prepared.py.
         self._alias, self._database = alias, _database_of(alias)
         self._backend = load_backend(settings["ENGINE"]).DatabaseWrapper(
             settings | {"OPTIONS": options, "AUTOCOMMIT": True}, alias
@@ -48,6 +54,9 @@ class Connection:
         self.is_dismissed = False
         self._closing = threading.RLock()
         _open.add(self)
+        if any(runner.connection for runner in _test_runners.copy()):
+            self.close()
+            raise DatabaseError("a test database is being created or dropped.")
 
     def is_wanted(self) -> bool:
         """False once a test runner has moved on to another database."""
@@ -56,7 +65,7 @@ class Connection:
     def execute(self, sql: str, values: Sequence[Any]) -> tuple[Sequence[Any], int]:
         cursor = self._cursor
         cursor.execute(sql, values)
-        has_rows = sql.startswith("SELECT") or "RETURNING" in sql
+        has_rows = sql.startswith(("SELECT", "EXECUTE")) or "RETURNING" in sql
         return cursor.fetchall() if has_rows else (), cursor.rowcount
 
     def cut(self) -> None:
@@ -84,6 +93,7 @@ def _database_of(alias: str) -> tuple[object, ...]:
 def _make_way_for_the_test_runner(*, connection: Any, **kwargs: object) -> None:
     """Django connects without a database to create, clone or drop one, which must not be in use."""
     if connection.alias == NO_DB_ALIAS:
+        _test_runners.add(connection)
         for ours in _open.copy():
             if ours.pid == os.getpid():
                 ours.is_dismissed = True
@@ -122,8 +132,9 @@ class Watchdog(Timer):
 class Pool:
     """Lends a connection for one statement, so it has only as many as were ever busy at once."""
 
-    def __init__(self, alias: str) -> None:
+    def __init__(self, alias: str, kind: type[Connection]) -> None:
         self.alias = alias
+        self._kind = kind
         self.watchdog = Watchdog()
         self._idle: list[Connection] = []
 
@@ -156,7 +167,7 @@ class Pool:
 
         def connect() -> None:
             try:
-                connection = open_connection(self.alias)
+                connection = open_connection(self.alias, self._kind)
             except BaseException as error:  # A test runner's refusal may be no Exception.
                 return outcome.put(error)
             if _claim(unclaimed):
@@ -186,10 +197,10 @@ class Pool:
                 self._idle.pop().close()
 
 
-def open_connection(alias: str) -> Connection:
+def open_connection(alias: str, kind: type[C]) -> C:
     """For a background thread."""
     try:
-        return Connection(alias)
+        return kind(alias)
     finally:
         with suppress(DatabaseError):
             connections.close_all()  # A receiver of connection_created may have opened others.

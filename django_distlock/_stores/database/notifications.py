@@ -9,6 +9,7 @@ from typing import Any
 
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.database.connections import Connection, Pool, open_connection
+from django_distlock._stores.database.prepared import PreparingConnection
 from django_distlock._support.threads import STOP, Daemon, Inbox
 
 _POLL = 0.5
@@ -43,8 +44,9 @@ class Listener(Daemon):
     def step(self, inbox: Inbox) -> bool:
         connection, pause = None, None
         try:
-            with closing(connection := open_connection(self._pool.alias)):
-                if not self._is_behind_pooler(connection):
+            with closing(connection := open_connection(self._pool.alias, PreparingConnection)):
+                self._execute(connection, "SELECT 1")  # Any statement tells it where it is.
+                if connection.is_direct:  # Behind a pooler, LISTEN would succeed and hear nothing.
                     pause = 0.0
                     self._listen(connection, inbox)
         except Exception:  # Waiters ask more often meanwhile, and report an outage themselves.
@@ -58,11 +60,6 @@ class Listener(Daemon):
         with suppress(Empty):
             return inbox.get(timeout=pause) is not STOP
         return True
-
-    def _is_behind_pooler(self, connection: Connection) -> bool:
-        """There LISTEN would succeed, on a server connection that then goes to other clients."""
-        ((server_pid,),) = self._execute(connection, "SELECT pg_backend_pid()")
-        return bool(server_pid != connection.driver.info.backend_pid)
 
     def _listen(self, connection: Connection, inbox: Inbox) -> None:
         self._execute(connection, f"LISTEN {self._channel}")

@@ -15,7 +15,7 @@ from django_distlock._stores.database.rows import Row
 from django_distlock._stores.database.steps import Step, reply_to, steps_of
 from django_distlock._stores.database.sweeping import Sweeper
 from django_distlock._stores.database.tables.base import TIMEOUT, Change, Table
-from django_distlock._stores.database.transitions import TRANSITIONS
+from django_distlock._stores.database.transitions import TRANSITIONS, release
 from django_distlock.exceptions import LockUnavailable
 
 _ROWS_AT_ONCE = 200
@@ -39,6 +39,7 @@ class Session:
         self._prefix = prefix
         self._sweeper = sweeper
         self._on_handoff = on_handoff
+        self._last_written: tuple[str, Row, int] | None = None  # With its key and its version.
 
     def run(
         self,
@@ -67,6 +68,7 @@ class Session:
         """Remove from the stages what has been done."""
         self._sweeper.sweep_if_due(timeout)
         for pending in stages:
+            self._release_without_reading(pending, timeout)
             while pending.keys() - {""}:
                 keys = list(islice(filter(None, pending), _ROWS_AT_ONCE))
                 self._settle(keys, pending, timeout)
@@ -74,6 +76,19 @@ class Session:
                 listings = map(json.loads, self._table.listings(timeout))
                 step.reply = [name for own, *all in listings if own == self._prefix for name in all]
             pending.clear()
+
+    def _release_without_reading(self, pending: StepsByRow, timeout: float) -> None:
+        """Most releases find the row as their grant left it, with no queue that needs the time."""
+        if not self._last_written:
+            return
+        (key, row, version), self._last_written = self._last_written, None
+        match pending.get(key):
+            case [Step(op.Release(name, owner) as request) as step] if len(pending) == 1:
+                lock = row.lock(name)
+                if (held := lock.holders.get(owner)) and not (lock.queue or row.handoffs):
+                    step.reply = release(row, request)
+                    before_us = min(row.now_us + int(timeout * 1e6), held.expires_ms * 1000)
+                    self._store([self._change(key, row, version)], pending, before_us, timeout)
 
     def _settle(self, keys: list[str], pending: StepsByRow, timeout: float) -> None:
         """Some writer wins each race for a row, and the losers start again from what it wrote."""
@@ -107,6 +122,8 @@ class Session:
         if changes:
             # Once we have stopped waiting for a write, it is too late for it to be stored.
             self._store(changes, pending, now_us + int(timeout * 1e6), timeout)
+            if len(batch) == 1 and key not in pending:
+                self._last_written = key, row, changes[0].version
 
     def _change(self, key: str, row: Row, old_version: int) -> Change:
         listing, held_until = row.listing(self._prefix)

@@ -29,7 +29,7 @@ class MemoryTable(Table):
             return self.now_us(), {row.key: Stored(row.version, row.state) for row in rows}
 
     def write(self, changes: Sequence[Change], before_us: int, timeout: float) -> Iterator[Change]:
-        return filter(self._swap, changes)
+        return filter(self._swap, changes if self.now_us() < before_us else ())
 
     def listings(self, timeout: float) -> list[str]:
         now_ms = self.now_us() // 1000

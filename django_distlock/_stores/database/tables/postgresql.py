@@ -5,6 +5,7 @@ from django.db import connections
 
 from django_distlock._stores.base import Handoff, Listener
 from django_distlock._stores.database import notifications
+from django_distlock._stores.database.prepared import PreparingConnection
 from django_distlock._stores.database.tables.base import SWEEP_SIZE, Change
 from django_distlock._stores.database.tables.server import ServerTable
 from django_distlock._stores.database.tables.sql import COLUMNS, NAME, marks
@@ -18,6 +19,7 @@ class PostgreSQLTable(ServerTable):
     clock = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
     lost_race = ("40001", "40P01")  # A serialization failure, and a deadlock.
     no_table = "42P01"
+    connection_class = PreparingConnection
 
     def __init__(self, alias: str) -> None:
         super().__init__(alias)
@@ -30,16 +32,12 @@ class PostgreSQLTable(ServerTable):
         return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
     def write(self, changes: Sequence[Change], before_us: int, timeout: float) -> Iterator[Change]:
-        """One statement for all. It locks rows in the order of their keys, as every other does."""
-        rows = ", ".join([f"({marks(len(COLUMNS))})"] * len(changes))
-        sql = (
-            f"INSERT INTO {self.name} AS stored ({', '.join(COLUMNS)})"
-            f" SELECT * FROM (VALUES {rows}) AS fresh WHERE {self.clock} < %s"
-            f" ON CONFLICT (digest) DO UPDATE SET {_NEW_VALUES}"
-            f" WHERE stored.version IN ({marks(len(changes))}) RETURNING digest, {_UNHURRIED}"
-        )
-        values: list[Any] = [value for change in sorted(changes) for value in change[:6]]
-        values += [before_us, *(change.old_version for change in changes)]
+        """One statement for all, which also sends the hand-offs of the rows that it stores."""
+        if len(changes) == 1 and changes[0].old_version:  # If it loses, it has locked nothing.
+            sql, values = self.update(changes[0], before_us)
+        else:
+            sql, values = self._upsert(changes, before_us)
+        sql += f" RETURNING digest, {_UNHURRIED}"
         if messages := [
             (change.key, *notifications.message(process_id, handoff))
             for change in changes
@@ -67,3 +65,16 @@ class PostgreSQLTable(ServerTable):
         self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
     ) -> Listener:
         return notifications.Listener(self.pool, process_id, on_handoff, on_change)
+
+    def _upsert(self, changes: Sequence[Change], before_us: int) -> tuple[str, list[Any]]:
+        """It locks rows in the order of their keys. It locks, and so logs, even those it loses."""
+        rows = ", ".join([f"({marks(len(COLUMNS))})"] * len(changes))
+        sql = (
+            f"INSERT INTO {self.name} AS stored ({', '.join(COLUMNS)})"
+            f" SELECT * FROM (VALUES {rows}) AS fresh"
+            f" WHERE {self.clock} < %s AND {_UNHURRIED} = 'off'"
+            f" ON CONFLICT (digest) DO UPDATE SET {_NEW_VALUES}"
+            f" WHERE stored.version IN ({marks(len(changes))})"
+        )
+        values = [value for change in sorted(changes) for value in change[:6]]
+        return sql, [*values, before_us, *(change.old_version for change in changes)]

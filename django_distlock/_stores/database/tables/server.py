@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django_distlock._stores.database.connections import Pool, TimedOut
+from django_distlock._stores.database.connections import Connection, Pool, TimedOut
 from django_distlock._stores.database.tables.base import unavailable
 from django_distlock._stores.database.tables.sql import Result, SQLTable
 from django_distlock.exceptions import LockUnavailable
@@ -12,10 +12,11 @@ class ServerTable(SQLTable):
 
     lost_race: tuple[object, ...]  # The error codes that mean only that another writer won.
     no_table: object
+    connection_class = Connection
 
     def __init__(self, alias: str) -> None:
         super().__init__()
-        self.pool = Pool(alias)
+        self.pool = Pool(alias, self.connection_class)
 
     def code_of(self, error: Exception) -> object:
         raise NotImplementedError

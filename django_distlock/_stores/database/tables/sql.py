@@ -7,6 +7,7 @@ from django_distlock._stores.database.tables.base import SWEEP_SIZE, Change, Sto
 
 NAME = "django_distlock_lockrow"
 COLUMNS = ("digest", "version", "state", "listing", "held_until", "keep_until")
+_ASSIGNMENTS = ", ".join(f"{column} = %s" for column in COLUMNS[1:])
 
 
 class Result(NamedTuple):
@@ -36,18 +37,23 @@ class SQLTable(Table):
 
     def write(self, changes: Sequence[Change], before_us: int, timeout: float) -> Iterator[Change]:
         for change in changes:
-            if change.old_version:
-                assignments = ", ".join(f"{column} = %s" for column in COLUMNS[1:])
-                sql = f"UPDATE {self.name} SET {assignments} WHERE digest = %s AND version = %s AND"
-                values = [*change[1:6], change.key, change.old_version]
-            else:
-                sql = (
-                    f"{self.insert_if_absent} INTO {self.name} ({', '.join(COLUMNS)})"
-                    f" SELECT {marks(len(COLUMNS))} FROM (SELECT 1) AS always WHERE"
-                )
-                values = [*change[:6]]
-            if self.execute(f"{sql} {self.clock} < %s", [*values, before_us], timeout).rowcount:
+            statement = self.update if change.old_version else self.insert
+            if self.execute(*statement(change, before_us), timeout).rowcount:
                 yield change
+
+    def update(self, change: Change, before_us: int) -> tuple[str, list[Any]]:
+        sql = (
+            f"UPDATE {self.name} SET {_ASSIGNMENTS}"
+            f" WHERE digest = %s AND version = %s AND {self.clock} < %s"
+        )
+        return sql, [*change[1:6], change.key, change.old_version, before_us]
+
+    def insert(self, change: Change, before_us: int) -> tuple[str, list[Any]]:
+        sql = (
+            f"{self.insert_if_absent} INTO {self.name} ({', '.join(COLUMNS)})"
+            f" SELECT {marks(len(COLUMNS))} FROM (SELECT 1) AS always WHERE {self.clock} < %s"
+        )
+        return sql, [*change[:6], before_us]
 
     def listings(self, timeout: float) -> list[str]:
         sql = f"SELECT listing FROM {self.name} WHERE held_until > (SELECT {self.clock}) / 1000"
