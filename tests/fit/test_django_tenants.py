@@ -66,6 +66,12 @@ def test_tenants_lose_no_update_to_a_shared_row(site):
     assert site.add_credit(["acme", "globex", "public"], times=15) == 45
 
 
+def test_the_database_store_serves_every_tenant_from_the_public_schema(site):
+    site.use_database_store(BY_SCHEMA)
+    assert site.excludes("customer", "acme", "globex")
+    assert not site.excludes("invoice", "acme", "globex")
+
+
 def test_a_fence_for_each_tenant_is_warned_of(site):
     site.use_scope(BY_SCHEMA)
     assert site.check_ids(TENANT_APPS=["django_distlock"]) == ["distlock.W006"]

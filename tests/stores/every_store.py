@@ -25,6 +25,7 @@ TESTS = """
     search_filter_and_order names_stay_text_in_pages_links_and_search
     only_the_chosen_holder_of_a_shared_lock_is_evicted a_lock_that_changed_hands_is_left_alone
     list_prints_a_line_per_holder release_evicts_one_holder_or_all
+    the_lock_is_held_while_the_command_runs a_holder_shows_what_it_waits_for_until_it_has_it
     a_cycle_through_sync_to_async a_semaphore_whose_holders_all_wait
 """.split()  # noqa: SIM905
 

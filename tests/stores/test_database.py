@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import queue
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -12,20 +13,24 @@ from pathlib import Path
 import pytest
 from django.core import checks
 from django.core.management import call_command
-from django.db import connection, connections, transaction
+from django.db import DatabaseError, connection, connections, transaction
 
 from django_distlock import LockUnavailable, distlock, held_locks
+from django_distlock._stores import open_store
 from django_distlock._stores import operations as op
-from django_distlock._stores.database import rows, session
+from django_distlock._stores.database import DatabaseStore, rows, session
+from django_distlock._stores.database.connections import Connection
+from django_distlock.conf import get_config
 from tests.project.models import Account
 from tests.stores import every_store
 from tests.stores.test_conformance import LONG, request
+from tests.stores.test_same_answers import Clock
 from tests.support.databases import use_database
 from tests.support.holders import TTL, hold, is_free, pass_through, wait_for_waiters
 from tests.support.processes import pause
 from tests.support.proxy import Proxy
 from tests.support.servers import PgBouncer
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE, wait_until
 
 
 def on(*places):
@@ -113,12 +118,82 @@ def test_the_rows_of_unused_names_are_deleted(store, monkeypatch):
     assert list(store._table.read(keys, 5)[1]) == keys[-1:]
 
 
+def test_sweeping_keeps_up_with_a_stream_of_new_names():
+    table = Clock()
+    asker = DatabaseStore(table, "prefix").session()
+    for number in range(3000):
+        table.now += 10**6
+        asker.run([request("owner", name=str(number), lease=1)])  # Each dies as the holder.
+    assert len(table._rows) < 250  # Two minutes' worth, and what has come since the last sweep.
+
+
 def test_a_row_is_kept_a_minute_past_its_leases_and_its_mark():
     row = rows.Row(None, 10**15)
     assert row.keep_until(0) > row.now_ms + 60_000
     assert row.keep_until(row.now_ms + 10**7) > row.now_ms + 10**7 + 60_000
     row.mark = ("finished", row.now_ms + 10**8)
     assert row.keep_until(0) > row.now_ms + 10**8 + 60_000
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_a_lone_release_reads_nothing_and_still_notices_a_wipe(store, monkeypatch):
+    with closing(store.session()) as asker:
+        asker.run([request("first")])
+        with monkeypatch.context() as patch:
+            patch.setattr(store._table, "read", None)
+            assert asker.run([op.Release("a", "first")]) == [True]
+        asker.run([request("second")])
+        store._table.execute("DELETE FROM django_distlock_lockrow", [], 5)
+        assert asker.run([op.Release("a", "second")]) == [False]
+
+
+@on("postgresql")
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_a_hand_off_reaches_another_process_by_notify(store, names):
+    heard, address = queue.SimpleQueue(), op.Address("elsewhere", direct=False)
+    with closing(open_store(get_config())) as theirs, closing(store.session()) as asker:
+        listener = theirs.listener("elsewhere", heard.put, lambda: None)
+        listener.start()
+        wait_until(lambda: listener.listening)
+        for name in names:
+            asker.run([request("first", name=name), request(name, name=name, address=address)])
+        asker.run([op.Release(name, "first") for name in names])
+        handoffs = {heard.get(timeout=PATIENCE)[:2] for _ in names}
+        listener.stop()
+    assert handoffs == {(held.name, held.token) for held in held_locks()}
+
+
+@on("postgresql")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"server_side_binding": True},
+        {"options": "-c default_transaction_isolation=serializable"},
+    ],
+    ids=["server-side binding", "serializable"],
+)
+def test_racing_under_other_connection_options(lock_database, options):
+    with use_database(lock_database.settings | {"OPTIONS": options}), ThreadPoolExecutor(8) as pool:
+        assert len({token for token, _ in pool.map(pass_through, "a" * 40)}) == 40
+
+
+@on("postgresql")
+def test_locks_need_nothing_from_djangos_pool(lock_database):
+    pool = {"min_size": 1, "max_size": 1, "timeout": 0.1}
+    with use_database(lock_database.settings | {"OPTIONS": {"pool": pool}}) as pooled:
+        try:
+            pooled.ensure_connection()
+            assert is_free("a")
+        finally:
+            pooled.close()
+            pooled.close_pool()
+
+
+@on("postgresql")
+def test_the_store_stays_away_while_a_test_runner_drops_its_database(lock_database):
+    with connection._nodb_cursor(), pytest.raises(DatabaseError, match="created or dropped"):
+        Connection("default")
+    assert is_free("a")
 
 
 @on("sqlite")
@@ -197,7 +272,7 @@ class TestOutages:
                 assert check_ids() == ["distlock.W032"]
         assert is_free("a")
 
-    @on("postgresql", "mariadb")
+    @on("postgresql", "pgbouncer", "mariadb")
     def test_a_missing_migration(self, lock_database):
         ask("ALTER TABLE django_distlock_lockrow RENAME TO elsewhere")
         try:
@@ -206,6 +281,30 @@ class TestOutages:
         finally:
             ask("ALTER TABLE elsewhere RENAME TO django_distlock_lockrow")
         assert is_free("a")
+
+    @on("postgresql")
+    def test_a_server_with_no_connection_to_spare(self, lock_database):
+        ask("CREATE ROLE limited LOGIN CONNECTION LIMIT 0")
+        limited = lock_database.settings | {"USER": "limited"}
+        with use_database(limited), pytest.raises(LockUnavailable, match="too many connections"):
+            distlock("a").acquire()
+        assert is_free("a")
+
+    @on("sqlite")
+    def test_a_file_that_cannot_be_opened(self, lock_database, tmp_path):
+        missing = lock_database.settings | {"NAME": tmp_path / "missing" / "db"}
+        with use_database(missing), pytest.raises(LockUnavailable, match="missing/db-distlock"):
+            distlock("a").acquire()
+
+    @on("postgresql")
+    def test_a_grant_whose_replies_are_lost_is_given_back(self, lock_database, settings, start):
+        proxy = start(Proxy(lock_database.port))
+        for _ in range(2):
+            proxy.lose_reply(settings.DISTLOCK["PREFIX"].encode())
+        with through(proxy.port, lock_database):
+            with pytest.raises(LockUnavailable):
+                distlock("a", ttl=600).acquire()
+            wait_until(lambda: is_free("a"))
 
     @on("postgresql")
     def test_an_exhausted_pooler(self, lock_database, store, start):
@@ -228,13 +327,15 @@ class TestOutages:
             assert asker.run([op.Release("a", "first"), op.IsHeld("a")]) == [True, False]
         assert proxy.faults == 2
 
-    @on("postgresql")
-    def test_a_holder_and_a_waiter_survive_a_restart(self, lock_database, spawn):
+    @on("postgresql", "mariadb")
+    def test_a_holder_and_a_waiter_survive_a_restart(self, lock_database, place, spawn):
         with distlock("a", ttl=60) as lease:
             waiter = spawn(pass_through, "a")
             wait_for_waiters("a", 1)
             connection.close()
-            lock_database.process.send_signal(signal.SIGINT)
+            lock_database.process.send_signal(
+                signal.SIGTERM if place == "mariadb" else signal.SIGINT
+            )
             lock_database.process.wait()
             lock_database.start()
             assert [held.token for held in held_locks()] == [lease.token]

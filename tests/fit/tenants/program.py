@@ -52,6 +52,10 @@ def use_scope(function):
     _changes.enter_context(override_settings(DISTLOCK=settings.DISTLOCK | {"SCOPE": function}))
 
 
+def use_database_store(function):
+    _changes.enter_context(override_settings(DISTLOCK={"DATABASE": "default", "SCOPE": function}))
+
+
 def check_ids(**changes):
     with override_settings(**changes):
         return [message.id for message in checks.run_checks(tags=["distlock"])]
