@@ -46,7 +46,12 @@ class FakeLocks:
 
     @contextmanager
     def held_by_other(self, *names: Target, shared: bool = False) -> Iterator[None]:
-        """Someone else holds these. Callers get ``LockBusy`` at once, whatever their ``wait``."""
+        """Someone else holds these. Callers get ``LockBusy`` at once, whatever their ``wait``.
+
+        Args:
+            names: Strings or model instances.
+            shared: Hold them as a reader, whom other readers can join.
+        """
         lease = distlock(*names, shared=shared, wait=0, label=_PRETENDER, note=_PRETENDER).acquire()
         held = [grant.name for grant in lease._grants]
         self._pretended.extend(held)
@@ -59,7 +64,11 @@ class FakeLocks:
                 lease.release()
 
     def lose(self, name: Target) -> None:
-        """End the leases on a name now, as a long pause would."""
+        """End the leases on a name now, as a long pause would.
+
+        Args:
+            name: A string or a model instance. It is an ``AssertionError`` if nobody holds it.
+        """
         text = name_of(name)
         wanted = {text, *final_names([text], scoped=True)}
         grants = [grant for grant in self._process.renewer.grants() if grant.name in wanted]
@@ -70,11 +79,12 @@ class FakeLocks:
             finish(BLOCKING.ask(grant.client, Release(grant.name, grant.owner)))
 
     def assert_locked(self, *names: Target) -> None:
-        """Each of these has been acquired at least once."""
+        """Each of ``names``, strings or model instances, has been acquired at least once."""
         if missing := [name for name in map(name_of, names) if name not in self.names]:
             raise AssertionError(f"{missing} were never locked. These were: {self.names}.")
 
     def assert_not_locked(self, *names: Target) -> None:
+        """None of ``names``, strings or model instances, has been acquired."""
         if found := [name for name in map(name_of, names) if name in self.names]:
             raise AssertionError(f"{found} were locked.")
 

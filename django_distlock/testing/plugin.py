@@ -9,5 +9,6 @@ from django_distlock.testing import FakeLocks, fake_locks
 
 @pytest.fixture
 def locks() -> Iterator[FakeLocks]:
+    """``fake_locks()`` for one test."""
     with fake_locks() as fake:
         yield fake
