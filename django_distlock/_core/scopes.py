@@ -72,7 +72,8 @@ def current_tenant() -> str:
 
 
 def uses_django_tenants() -> bool:
-    return apps.is_installed("django_tenants")
+    # A script may send tasks with no django.setup(), and then it has no tenant either.
+    return apps.apps_ready and apps.is_installed("django_tenants")
 
 
 def tenant_apps() -> set[str]:

@@ -29,6 +29,7 @@ class Verdict(Enum):
     PARKED = auto()  # The table has it, so the worker lets go of the message.
     COPY = auto()  # Another copy has run, or will.
     TWIN = auto()  # It is dispensable, and a twin is running.
+    REVOKED = auto()  # While it waited.
     LATER = auto()  # Nothing else has it for sure, so the message must be sent again.
 
 
@@ -56,6 +57,7 @@ class Arrival:
     is_repeat: bool  # An earlier delivery may have been parked.
     is_dispensable: bool
     at_least_once: bool
+    is_revoked: Callable[[], bool]
 
     @property
     def line(self) -> str:
@@ -63,7 +65,10 @@ class Arrival:
 
     def admit(self) -> Run | Verdict:
         """After a ``LockUnavailable``, ``LockLost`` or ``NoBacklog``, go on as for ``LATER``."""
-        if not self.ticket:
+        if self.ticket:
+            if self.is_revoked():
+                return Verdict.REVOKED if self._take_row() else Verdict.COPY
+        else:
             # If the table is silent and has it after all, the marker stops the second run.
             with suppress(NoBacklog):
                 if self.is_repeat and backlog.knows(self.key):
@@ -105,7 +110,11 @@ class Arrival:
         shown = self.ticket
         if not (self.at_least_once or shown.endswith(_USED)):
             self.ticket += _USED  # First, as the write may be stored and yet fail.
-        return backlog.take(self.key, shown, self.ticket, self.waker.memory)
+        return backlog.take(self.key, shown, self.ticket, self.waker.memory) or self._outlives_row()
+
+    def _outlives_row(self) -> bool:
+        """A row goes some time after its call starts. Only an interrupted run is due then."""
+        return self.at_least_once and self.is_repeat and not backlog.knows(self.key)
 
     def _drop_copy(self) -> Verdict:
         if self.ticket:
@@ -120,9 +129,11 @@ class Arrival:
         if any(twin.task_id != self.task_id for twin in twins):
             return Verdict.TWIN
         limit = self.requests[0].options.limit if self.line != message.name else 0
-        place = {"line": self.line, "run": message.name, "limit": limit}
-        names = {"task_id": self.task_id, "identity": message.identity}
-        backlog.park(self.key, self.ticket, **place, **names, **self.row())
+        fields = self.row() | {"line": self.line, "run": message.name, "limit": limit}
+        if not self.ticket or self._outlives_row():
+            backlog.park(self.key, task_id=self.task_id, identity=message.identity, **fields)
+        elif not backlog.park_again(self.key, self.ticket, **fields):
+            return Verdict.COPY
         with tolerating_outage(message.name):
             ask(
                 *map(waking.flagging, {self.line, message.name}),

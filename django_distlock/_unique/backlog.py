@@ -10,7 +10,6 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.apps import apps
-from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, IntegrityError, connections, router, transaction
 from django.db.models import Count, Max, QuerySet
 
@@ -48,12 +47,9 @@ def waiting_counts() -> dict[str, int]:
     return {}
 
 
-def park(key: str, ticket: str, **fields: Any) -> None:
-    """A call that was woken in vain keeps its place. A copy of a known call changes nothing."""
+def park(key: str, **fields: Any) -> None:
+    """A copy of a known call changes nothing."""
     with _table() as calls:
-        afresh = {"ticket": "", "wakings": 0, "wake_after": 0, "forget_after": None}
-        if ticket and calls.filter(key=key, ticket__in=["", ticket]).update(**fields, **afresh):
-            return
         try:
             calls.create(key=key, **fields)
         except IntegrityError:
@@ -61,13 +57,19 @@ def park(key: str, ticket: str, **fields: Any) -> None:
                 raise
 
 
+def park_again(key: str, ticket: str, **fields: Any) -> bool:
+    """A call that was woken in vain keeps its place. False if another copy has ended the wait."""
+    with _table() as calls:
+        afresh = {"ticket": "", "wakings": 0, "wake_after": 0, "forget_after": None}
+        return bool(calls.filter(key=key, ticket__in=["", ticket]).update(**fields, **afresh))
+
+
 def take(key: str, ticket: str, new_ticket: str, memory: float) -> bool:
     """End the wait. False if another copy has done so. The row stays, to refuse later copies."""
     with _table() as calls:
         emptied = {"line": "", "run": "", "body": b"", "forget_after": time.time() + memory}
-        if calls.filter(key=key, ticket__in=["", ticket]).update(ticket=new_ticket, **emptied):
-            return True
-        return not calls.filter(key=key).exists()
+        row = calls.filter(key=key, ticket__in=["", ticket])
+        return bool(row.update(ticket=new_ticket, **emptied))
 
 
 def knows(key: str) -> bool:
@@ -116,9 +118,15 @@ def undo_waking(call: Waiting) -> None:
 
 def forget_started() -> None:
     with _table() as calls:
-        old = calls.filter(forget_after__lt=time.time())
-        while batch := list(old.values_list("id", flat=True)[:_BATCH]):
-            old.filter(id__in=batch).delete()
+        delete_started(calls)
+
+
+def delete_started(calls: "QuerySet[WaitingCall]") -> int:
+    """Delete the rows whose wait ended too long ago for a copy to matter, and count them."""
+    old, deleted = calls.filter(forget_after__lt=time.time()), 0
+    while batch := list(old.values_list("id", flat=True)[:_BATCH]):
+        deleted += old.filter(id__in=batch).delete()[0]
+    return deleted
 
 
 def disconnect() -> None:
@@ -137,15 +145,18 @@ def _all_calls() -> "QuerySet[WaitingCall]":
 
 @contextmanager
 def _table() -> Iterator["QuerySet[WaitingCall]"]:
-    if not apps.is_installed("django_distlock"):
-        raise NoBacklog("django_distlock is not in INSTALLED_APPS.")
-    calls = _all_calls()
-    connection = connections[calls.db]
+    """Any failure counts, such as a router's, since the call can still wait in the broker."""
+    connection = None
     try:
+        calls = _all_calls()
+        connection = connections[calls.db]
         if connection.in_atomic_block or not connection.get_autocommit():
             raise NoBacklog("A transaction is open around the task, and might be rolled back.")
         yield calls
-    except (Error, ImproperlyConfigured) as error:
-        with suppress(Error, ImproperlyConfigured):
-            connection.close_if_unusable_or_obsolete()  # So that the next try reconnects.
+    except NoBacklog:
+        raise
+    except Exception as error:
+        if connection and isinstance(error, Error):
+            with suppress(Error):
+                connection.close_if_unusable_or_obsolete()  # So that the next try reconnects.
         raise NoBacklog(f"{type(error).__name__}: {error}") from error

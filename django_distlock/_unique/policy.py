@@ -87,8 +87,8 @@ class Policy:
         except (TypeError, ValueError) as error:
             raise TypeError(
                 f"{what} of {self.task_name} has no stable form, so calls cannot be compared: "
-                f"{error}. Pass a JSON value, such as a primary key, or leave it out with "
-                "unique_on."
+                f"{error}. Pass a JSON value, such as a primary key, or leave it out of "
+                "unique_on and concurrency_on."
             ) from None
 
     def request(self, name: str, details: dict[str, str], **options: Any) -> Request:

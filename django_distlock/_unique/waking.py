@@ -21,7 +21,7 @@ from django_distlock._stores.records import Holder
 from django_distlock._support.threads import Timer
 from django_distlock._unique import backlog
 from django_distlock._unique.backlog import NoBacklog, Waiting
-from django_distlock._unique.messages import ask
+from django_distlock._unique.messages import Message, ask
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
@@ -50,6 +50,10 @@ def holding_off(run: str, identity: str, life: float) -> Mark:
     return Mark(run, identity, "waiting", life)
 
 
+class Unreadable(Exception):
+    """A call can never be sent, and has been failed."""
+
+
 @dataclass(frozen=True)
 class Waker:
     publish: Callable[["WaitingCall", str], None]  # Sends a copy of the call, with that ticket.
@@ -58,20 +62,29 @@ class Waker:
 
     def wake(self, line: str) -> None:
         with leaving_failure_to_the_sweep(line):
-            for call in _with_room(line):
-                if call.wake_after <= time.time():
-                    self._send(call)
+            while not all(self._send(call) for call in _with_room(line)):
+                pass
 
-    def _send(self, call: Waiting) -> None:
+    def _send(self, call: Waiting) -> bool:
+        """False if it has left the line instead, so that there is room for another."""
+        if call.wake_after > time.time():
+            return True
         # A copy that does not start may be lost, or only be in a long queue.
         patience = self.lease * 2 ** min(call.wakings, _MOST_DOUBLINGS)
         if row := backlog.begin_waking(call, patience):
+            ticket = secrets.token_hex(8)
             try:
                 ask(holding_off(call.run, call.identity, self.memory))
-                self.publish(row, secrets.token_hex(8))
+                self.publish(row, ticket)
+            except Unreadable as error:
+                logger.error("%s[%r] is dropped: %s", row.task_name, row.task_id, error)
+                backlog.take(call.key, ticket, ticket, self.memory)
+                Message(call.run, call.identity).drop_claim()
+                return False
             except BaseException:
                 backlog.undo_waking(call)
                 raise
+        return True
 
 
 @contextmanager
@@ -118,6 +131,11 @@ def _wake_after_cooldown(line: str, holders: list[Holder]) -> None:
         sweeper.wake_later(line, min(ends) + 0.002)
 
 
+def turn_of(task_names: Collection[str]) -> str:
+    """The name that is marked by whoever has last swept for these tasks."""
+    return "task-sweep:" + sha256(ascii(sorted(task_names)).encode()).hexdigest()[:32]
+
+
 class Sweeper(Timer):
     """Of the processes that know the same tasks, about one sweeps in each interval."""
 
@@ -126,7 +144,7 @@ class Sweeper(Timer):
         self._waker = waker
         self._task_names = task_names
         self._interval = min(waker.lease / 3, _LONGEST_SWEEP_INTERVAL)
-        self._turn = "task-sweep:" + sha256(ascii(sorted(task_names)).encode()).hexdigest()[:32]
+        self._turn = turn_of(task_names)
         self._next_sweep = 0.0
         self._appointments: dict[str, float] = {}
 

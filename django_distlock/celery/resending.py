@@ -1,12 +1,14 @@
 """Sends a received message again as it was: after a pause, or from the table of waiting calls."""
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kombu import serialization
+from kombu import Exchange, Queue, serialization
+from kombu.exceptions import ContentDisallowed, DecodeError
 
 from django_distlock._unique.backlog import NoBacklog
-from django_distlock._unique.waking import Waker
+from django_distlock._unique.waking import Unreadable, Waker
 from django_distlock.celery import keys
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 _DEFAULT_VISIBILITY_TIMEOUT = 3600
 # From this count, the pause of a released worker is over a second too.
 _DEFERRALS_ON_QUORUM_QUEUES = 5
+_DELAY_PREFIX = re.compile(r"^(?:[01]\.){28}")  # Of the routing key, on quorum queues.
 
 
 def visibility_timeout(app: Any) -> float:
@@ -54,26 +57,76 @@ def as_row(task: Any, context: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 def defer(task: Any, context: Any, options: dict[str, Any], delay: float) -> None:
     if _has_quorum_queues(task.app):
-        delay = max(1, delay)  # Their delays are whole seconds, and kombu refuses none.
+        delay = max(1, delay)  # Their delays are whole seconds, and kombu refuses 0.
+        if options.get("exchange"):
+            options = options | {"queue": _route_as_queue(task.app, options)}
     _publish(task.app, task.name, context.args, context.kwargs, options | {"countdown": delay})
 
 
 def _wake(app: Any, row: "WaitingCall", ticket: str) -> None:
-    accepted = serialization.prepare_accept_content(app.conf.accept_content)
-    args, kwargs, options = serialization.loads(
-        bytes(row.body), row.content_type, row.content_encoding, accept=accepted
-    )
+    args, kwargs, options = _read(app, row)
     options["headers"][keys.TICKET_HEADER] = f"{row.key}:{ticket}"
     if _has_quorum_queues(app):
         options["headers"][keys.DEFERRALS_HEADER] = _DEFERRALS_ON_QUORUM_QUEUES
     _publish(app, row.task_name, args, kwargs, options)
 
 
+def _read(app: Any, row: "WaitingCall") -> Any:
+    accepted = serialization.prepare_accept_content(app.conf.accept_content)
+    try:
+        return serialization.loads(
+            bytes(row.body), row.content_type, row.content_encoding, accept=accepted
+        )
+    except (ContentDisallowed, DecodeError) as error:
+        if row.task_name not in app.tasks:  # A worker that knows the task may be able to.
+            raise
+        # Celery too discards such a message, say a pickle of a class that has been removed.
+        app.tasks[row.task_name].backend.mark_as_failure(row.task_id, error)
+        raise Unreadable(f"its message cannot be read ({type(error).__name__}).") from error
+
+
 def _publish(app: Any, name: str, args: Any, kwargs: Any, options: dict[str, Any]) -> None:
     """By name, as a task of the same group may be unknown in this worker."""
     # Celery would give a call that has no parent the task that happens to be running here.
-    options["headers"] = options["headers"] | {"parent_id": options["parent_id"]}
-    app.send_task(name, args, kwargs, add_to_parent=False, task_type=app.tasks.get(name), **options)
+    headers = options.pop("headers") | {"parent_id": options["parent_id"]}
+    options |= {"add_to_parent": False, "task_type": app.tasks.get(name)}
+    with app.producer_or_acquire() as producer:
+        faithful = _FaithfulProducer(producer, headers)
+        app.send_task(name, args, kwargs, headers=dict(headers), producer=faithful, **options)
+
+
+class _FaithfulProducer:
+    """Restores the call's own headers, after every hook has had its say.
+
+    A hook that stamps messages with the current tenant or trace sees those of whoever sends the
+    call again: another run, or a sweep that has none.
+    """
+
+    def __init__(self, producer: Any, headers: dict[str, Any]) -> None:
+        self._producer = producer
+        self._headers = headers
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._producer, name)
+
+    def publish(self, body: Any, **options: Any) -> Any:
+        headers = options.get("headers") or {}
+        if keys.KEY_HEADER in headers:  # Rather than an event about the message.
+            options["headers"] = headers = headers | self._headers
+            if isinstance(nested := headers.get("headers"), dict):  # Sentry's.
+                headers["headers"] = nested | self._headers
+        return self._producer.publish(body, **options)
+
+
+def _route_as_queue(app: Any, options: dict[str, Any]) -> Queue:
+    """Celery routes a delayed message by its queue alone, and takes the default one for none."""
+    routing_key, was_delayed = _DELAY_PREFIX.subn("", options["routing_key"])
+    known = {
+        each.exchange.name: each.exchange for each in app.amqp.queues.values() if each.exchange
+    }
+    # On a direct exchange it is the worker that keeps the delay, which works for any route.
+    unknown = Exchange(options["exchange"], "topic" if was_delayed else "direct")
+    return Queue("", known.get(unknown.name, unknown), routing_key, no_declare=True)
 
 
 def _has_quorum_queues(app: Any) -> bool:

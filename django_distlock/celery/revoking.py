@@ -1,7 +1,8 @@
 """A revoked call stands for no twin, from the moment that ``revoke()`` returns.
 
 Celery only broadcasts a revocation, and a worker acts on it when the message is due. So the
-revoking process also leaves a mark in the store, where the next sender finds it.
+revoking process also leaves a mark in the store. The next sender finds it there, and so does a
+worker that was started after the broadcast, when a waiting call's turn comes.
 """
 
 from functools import wraps
@@ -22,12 +23,16 @@ _MEMORY = 3 * 3600  # As long as a worker's.
 def was_revoked(task: Any, twin: Twin) -> bool:
     if twin.state == "cooling":
         return False
-    if ask(ReadMark(*_mark_of(twin.task_id))) != [None]:
+    if is_marked(twin.task_id):
         return True
     # For a revocation from outside the project, such as Flower's.
     if twin.state == "running" or isinstance(task.backend, (DisabledBackend, RPCBackend)):
         return False
     return bool(task.backend.get_state(twin.task_id) == states.REVOKED)
+
+
+def is_marked(task_id: str) -> bool:
+    return ask(ReadMark(*_mark_of(task_id))) != [None]
 
 
 def _mark_of(task_id: object) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from django_distlock._support.text import encode
 from django_distlock._unique.admission import Arrival, Run, Verdict, make_way
 from django_distlock._unique.backlog import NoBacklog
 from django_distlock._unique.messages import tolerating_outage
-from django_distlock.celery import keys, resending
+from django_distlock.celery import keys, resending, revoking
 from django_distlock.celery.sending import claim_life
 from django_distlock.exceptions import LockLost, LockUnavailable
 from django_distlock.signals import logger
@@ -60,6 +60,7 @@ class Delivery:
             is_repeat=bool(self._deferrals or (context.delivery_info or {}).get("redelivered")),
             is_dispensable=self._policy.run_stands_for_twins and _is_bare(context),
             at_least_once=task.acks_late,
+            is_revoked=lambda: revoking.is_marked(context.id),
         )
 
     def run(self, body: Callable[[Lease], Any]) -> Any:
@@ -104,7 +105,6 @@ class Delivery:
 
     def _dispose(self, verdict: Verdict) -> bool:
         """False if the message must stay here."""
-        task, context = self._task, self._context
         match verdict:
             case Verdict.PARKED:
                 logger.info("%s waits for its turn.", self._title())
@@ -114,11 +114,19 @@ class Delivery:
                 )
             case Verdict.TWIN:
                 logger.info("%s is skipped, as a twin is running.", self._title())
-                stores = self._stores_result()
-                task.backend.mark_as_revoked(context.id, "duplicate", context, store_result=stores)
+                self._mark_revoked("duplicate")
+            case Verdict.REVOKED:
+                logger.info("%s was revoked while it waited.", self._title())
+                with tolerating_outage(self._message.name):
+                    self._message.drop_claim()
+                self._mark_revoked("revoked")
             case Verdict.LATER:
                 return self._defer()
         return True
+
+    def _mark_revoked(self, reason: str) -> None:
+        context, stores = self._context, self._stores_result()
+        self._task.backend.mark_as_revoked(context.id, reason, context, store_result=stores)
 
     def _defer(self) -> bool:
         longest = min(self._policy.lease / 3, _LONGEST_DEFERRAL)

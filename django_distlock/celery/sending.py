@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
+from traceback import walk_stack
 from typing import Any
 
 from celery.signals import before_task_publish
@@ -34,7 +35,7 @@ def send(task: Any, options: dict[str, Any], publish: Callable[[], Any], must_se
     if must_send:
         sender.claim_if_free()
     elif twin := sender.find_twin(partial(was_revoked, task)):
-        if policy.raises and not headers.get("celery_beat_task"):
+        if policy.raises and not _is_from_beat(headers):
             raise DuplicateTask(task.name, twin.task_id)
         return results.of_twin(task, twin.task_id, options.get("ignore_result", task.ignore_result))
 
@@ -70,6 +71,12 @@ def _before_publish(headers: dict[str, Any], properties: dict[str, Any], **kwarg
     if keys.TICKET_HEADER in headers:
         # RabbitMQ would drop it unseen, and its line would wait. A worker reports the expiry.
         properties.pop("expiration", None)
+
+
+def _is_from_beat(headers: dict[str, Any]) -> bool:
+    """The oldest releases of Celery have no header for it."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(None))
+    return bool(headers.get("celery_beat_task")) or "celery.beat" in callers
 
 
 def _seconds_until(task: Any, moment: float | str | datetime) -> float:

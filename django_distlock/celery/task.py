@@ -125,6 +125,10 @@ class UniqueTaskMixin(_Base):
             return Delivery(self, args, kwargs).run(body)
         return self._run_directly(args, kwargs, body)
 
+    def push_request(self, *args: Any, **kwargs: Any) -> None:
+        """Celery 5.4 would give an eager run an empty request, as ``__call__`` is overridden."""
+        super().push_request(*args, **vars(self.request) | kwargs)
+
     @property
     def _rules(self) -> _Rules:
         """Options can change after the definition, as by ``task_annotations``."""

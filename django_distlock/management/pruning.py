@@ -3,7 +3,8 @@ import time
 from django.db import connections, transaction
 
 from django_distlock._support.database_time import DatabaseNow
-from django_distlock.models import Fence, OnceRecord
+from django_distlock._unique.backlog import delete_started
+from django_distlock.models import Fence, OnceRecord, WaitingCall
 
 BATCH = 500
 
@@ -38,3 +39,8 @@ def prune_once_records(using: str) -> int:
         # Still filtered by time, since a call may have stored a new record under the key.
         deleted += expired.filter(pk__in=batch).delete()[0]
     return deleted
+
+
+def prune_started_calls(using: str) -> int:
+    """Workers do this as they go, but the last of them leaves some behind."""
+    return delete_started(WaitingCall.objects.using(using))

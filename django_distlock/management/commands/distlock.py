@@ -15,7 +15,7 @@ from django_distlock._leases.inspection import evict
 from django_distlock._stores.records import Holder
 from django_distlock._support.display import duration, from_printable, printable
 from django_distlock._support.durations import seconds
-from django_distlock.management.pruning import prune_fences, prune_once_records
+from django_distlock.management.pruning import prune_fences, prune_once_records, prune_started_calls
 from django_distlock.management.supervising import supervise
 
 # The first three follow sysexits.h, and the others the shell.
@@ -72,7 +72,7 @@ class Command(BaseCommand):
         add("--limit", type=int, help="let this many run at once")
         add("--grace", type=float, default=5, help="seconds from SIGTERM to SIGKILL (default: 5)")
 
-        add = action("prune", "Delete unused fence rows and expired once records.").add_argument
+        add = action("prune", "Delete unused fence rows and expired records.").add_argument
         add("--older-than", type=float, default=7, metavar="DAYS", help="for fences (default: 7)")
         add("--database", choices=tuple(connections), default=DEFAULT_DB_ALIAS)
 
@@ -129,13 +129,16 @@ class Command(BaseCommand):
             raise CommandError(f"--older-than must be from 0 to 3650 days, not {older_than:g}.")
         try:
             count = prune_fences(database, older_than * _DAY)
-            records = prune_once_records(database)
+            records, calls = prune_once_records(database), prune_started_calls(database)
         except DatabaseError as error:
             raise CommandError(f"Cannot prune the database {database!r}: {error}") from error
         if options["verbosity"]:
             self.stdout.write(f"Deleted {count} fence {'row' if count == 1 else 'rows'}.")
             if records:
                 self.stdout.write(f"Deleted {records} once record{'' if records == 1 else 's'}.")
+            if calls:
+                what = "record of a started call" if calls == 1 else "records of started calls"
+                self.stdout.write(f"Deleted {calls} {what}.")
 
 
 def _record(held: Holder) -> dict[str, Any]:
