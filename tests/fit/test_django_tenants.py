@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import redis
 
 from tests.support.remote import Remote, RemoteError, celery_worker
 from tests.support.servers import RedisServer
@@ -129,4 +130,18 @@ def test_each_tenants_call_runs_in_its_own_schema(site, broker, variables):
             broker.client.delete("gate")
             assert [site.outcome(task_id) for task_id in ids] == schemas * 2
             assert started() == sorted(schemas * runs)
-    assert [site.receipts(schema) for schema in schemas] == [3, 3]
+        assert [site.receipts(schema) for schema in schemas] == [3, 3]
+
+        # After a wipe it is the sweep that sends a waiting call, and the sweep has no tenant.
+        broker.client.delete("started")
+        broker.client.set("gate", 1)
+        for schema in schemas:
+            site.send(schema, "statement")
+        wait_until(lambda: started() == schemas)
+        ids = [site.send(schema, "statement") for schema in schemas]
+        wait_until(lambda: all(f"[{task_id}] ignored" in log.read_text() for task_id in ids))
+        with redis.Redis("127.0.0.1", broker.port, db=1) as locks:
+            locks.flushdb()
+        wait_until(lambda: len(started()) == 3)
+        broker.client.delete("gate")
+        assert [site.outcome(task_id) for task_id in ids] == schemas

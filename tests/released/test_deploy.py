@@ -5,6 +5,7 @@ import json
 from decimal import Decimal
 
 import pytest
+from celery import Celery
 
 from tests.support.waiting import wait_until
 
@@ -131,3 +132,25 @@ def test_twins_never_overlap_on_workers_of_both_versions(both):
         ]
         assert [(task_id, both.new.outcome(task_id)) for task_id, _ in calls] == calls
     assert [entry.split()[0] for entry in journal(both, "b")] == ["start", "end"] * 12
+
+
+def test_an_old_worker_passes_a_waiting_call_on_and_each_runs_once(both):
+    """It cannot ask the table which copy is to run."""
+
+    def puts_back(worker, task_id):
+        log = both.broker.folder / f"{worker}.log"
+        wait_until(lambda: f"[{task_id}] ignored" in log.read_text())
+        return task_id
+
+    both.broker.client.set("gate:c", 1)
+    with Celery(broker=both.broker.url, set_as_current=False, fixups=[]) as app, both.worker("new"):
+        both.new.send("queueing", "c")
+        wait_until(lambda: journal(both, "c"))
+        calls = [puts_back("new", each.send("queueing", "c")) for each in [both.old, both.new] * 2]
+        app.control.cancel_consumer("celery", reply=True, limit=1, timeout=30)
+        with both.worker("old"):
+            both.broker.client.delete("gate:c")
+            puts_back("old", calls[0])
+            app.control.add_consumer("celery")
+            assert [both.new.outcome(task_id) for task_id in calls] == 4 * ["new"]
+    assert journal(both, "c") == ["start new", "end new"] * 5

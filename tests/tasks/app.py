@@ -3,26 +3,34 @@
 import json
 import os
 import time
+from contextvars import ContextVar
 
+import celery
 import django
 import redis
 from celery import Celery
+from celery.signals import before_task_publish, task_prerun
 from django.conf import settings
 from django.db import connections, transaction
+from kombu import Exchange, Queue
+from pydantic import BaseModel
 
 from django_distlock.celery import UniqueTask
 
 if CONFIG := json.loads(os.environ.get("WORKER_CONFIG", "{}")):
     settings.CACHES = CONFIG["caches"]
     settings.DATABASES["default"] = CONFIG["database"]
+    settings.DISTLOCK = CONFIG["distlock"]
     django.setup()
 
 LEASE = 1.5
+HAS_QUORUM_QUEUES = celery.VERSION >= (5, 5)
+SENDS_MODELS = celery.VERSION >= (5, 7)
+
+tenant = ContextVar("tenant", default="")
 
 app = Celery("tests", set_as_current=False, fixups=[])
 app.conf.update(
-    broker_url=CONFIG.get("broker"),
-    result_backend=CONFIG.get("backend"),
     accept_content=["json", "pickle"],
     worker_prefetch_multiplier=1,
     worker_lost_wait=0.5,
@@ -30,12 +38,52 @@ app.conf.update(
 )
 
 
+def configure(**options):
+    app.conf.update(options)
+    if HAS_QUORUM_QUEUES and app.conf.broker_url.startswith("amqp"):
+        exchange, quorum = Exchange("tasks", type="topic"), {"x-queue-type": "quorum"}
+        app.conf.task_queues = [
+            Queue(name, exchange, routing_key=name, queue_arguments=quorum)
+            for name in ("celery", "special")
+        ]
+
+
+def use_sentry():
+    """With no DSN it sends nothing."""
+    import sentry_sdk
+    from sentry_sdk.integrations.celery import CeleryIntegration
+
+    only = {"default_integrations": False, "integrations": [CeleryIntegration()]}
+    sentry_sdk.init(dsn="", **only)
+
+
+def current_tenant():
+    return tenant.get()
+
+
+def pass_the_tenant_on(headers, **kwargs):
+    headers["tenant"] = tenant.get()
+
+
+def enter_the_tenant(task, **kwargs):
+    tenant.set(task.request.get("tenant", ""))
+
+
+if CONFIG:
+    configure(**CONFIG["celery"])
+    before_task_publish.connect(pass_the_tenant_on)
+    task_prerun.connect(enter_the_tenant)
+    if CONFIG.get("sentry"):
+        use_sentry()
+
+
 def journal():
-    return redis.Redis.from_url(app.conf.broker_url, decode_responses=True)
+    url = app.conf.get("journal_url") or app.conf.broker_url
+    return redis.Redis.from_url(url, decode_responses=True)
 
 
 def work(task, key):
-    """Note the run, and stay in it for as long as the key's gate is shut."""
+    """Note the run, and stay in it for as long as the key's gate, or the call's, is shut."""
     with journal() as client:
         request = task.request
         entry = {
@@ -48,11 +96,16 @@ def work(task, key):
             "delivery": request.delivery_info,
             "headers": request.headers,
             "argsrepr": request.get("argsrepr"),
+            "timelimit": request.timelimit,
+            "tenant": tenant.get(),
+            "time": time.time(),
         }
-        client.rpush("journal", json.dumps(entry | {"event": "start"}))
-        while client.exists(f"gate:{key}"):
+        client.rpush("journal", json.dumps(entry | {"event": "start"}, default=str))
+        while client.exists(f"gate:{key}", f"gate:{request.id}"):
             time.sleep(0.01)
-        client.rpush("journal", json.dumps(entry | {"event": "end"}))
+        client.rpush(
+            "journal", json.dumps(entry | {"event": "end", "time": time.time()}, default=str)
+        )
     return key
 
 
@@ -116,8 +169,23 @@ def send_again_once(task, key):
         task.delay(key)
 
 
+def send_again_first(task, key):
+    if task.request.id == "first":
+        task.delay(key)
+    return work(task, key)
+
+
 def refuse_to_start(*args):
     raise PermissionError
+
+
+def fail(task, key):
+    work(task, key)
+    raise ConnectionError
+
+
+def length_of(key, note):
+    return len(key)
 
 
 DURABLE = {"acks_late": True, "reject_on_worker_lost": True}
@@ -140,12 +208,50 @@ autoretrying = unique(
 )
 replacing = unique("replacing", replace_once, **DURABLE)
 rescheduling = unique("rescheduling", send_again_once)
+eager_to_repeat = unique("eager_to_repeat", send_again_first)
 unprepared = unique("unprepared", before_start=refuse_to_start)
 writing = unique("writing", write_after_gate)
 with_lease = unique("with_lease", report_token)
 brief = unique("brief", work_briefly, ignore_result=True, **DURABLE)
+tracked = unique("tracked", track_started=True, on_duplicate="queue", **DURABLE)
+tracked_failure = unique("tracked_failure", fail, track_started=True, **DURABLE)
+steady = unique("steady", on_duplicate="queue", **DURABLE)
+# Under so long a lease, nothing in a test can be owed to an expiry or a sweep of its own.
+long_lease = unique("long_lease", unique_lease=600)
+long_queueing = unique("long_queueing", unique_lease=600, on_duplicate="queue", max_retries=0)
+
+# The key is the team, and the note tells its calls apart.
+BY_TEAM = {"unique_on": None, "concurrency_on": ["key"]}
+export = unique("export", concurrency=2, concurrency_group="exports", **BY_TEAM)
+export_pdf = unique("export_pdf", concurrency=2, concurrency_group="exports", **BY_TEAM)
+by_plan = unique("by_plan", concurrency=length_of, **BY_TEAM)
+single = unique("single", concurrency=1)
+failing_single = unique("failing_single", fail, concurrency=1)
+two_queueing = unique("two_queueing", concurrency=2, on_duplicate="queue")
+
+COOLDOWN = 1.0
+cooling = unique("cooling", unique_cooldown=600)
+cooling_failure = unique("cooling_failure", fail, unique_cooldown=600)
+cooling_follow_up = unique("cooling_follow_up", unique_cooldown=COOLDOWN, unique_until="started")
 
 
 @app.task(name="collect", shared=False)
 def collect(results):
     return results
+
+
+@app.task(name="relay", shared=False)
+def relay(name, args, **options):
+    """Send from the worker, which may have a tracing library that the tests have not."""
+    return app.tasks[name].apply_async(args, **options).id
+
+
+class Order(BaseModel):
+    key: str
+    lines: int = 1
+
+
+@app.task(name="typed", base=UniqueTask, bind=True, shared=False, pydantic=True, concurrency=1)
+def typed(self, order: Order):
+    work(self, order.key if isinstance(order, Order) else order["key"])
+    return type(order).__name__

@@ -1,43 +1,13 @@
-import json
-import os
-import signal
-import subprocess
-import sys
-from contextlib import contextmanager
-
 import pytest
 
+from django_distlock._stores.operations import Mark
+from django_distlock._unique import waking
+from django_distlock._unique.messages import ask
+from django_distlock.celery import UniqueTask
+from tests.support.databases import empty_tables, use_database
 from tests.support.servers import RedisServer
-from tests.support.waiting import wait_until
-from tests.tasks.app import app, journal
-
-
-@contextmanager
-def run_worker(broker, caches, database, *arguments, backend=True):
-    """A real worker, in a process group of its own so that its children end with it."""
-    config = {
-        "broker": broker.url,
-        "backend": broker.url if backend else None,
-        "caches": caches,
-        "database": database,
-    }
-    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=info"]
-    log = broker.folder / f"worker-{len(list(broker.folder.iterdir()))}.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "celery", "-A", "tests.tasks.app", "worker", *quiet, *arguments],
-            env=os.environ | {"WORKER_CONFIG": json.dumps(config), "C_FORCE_ROOT": "1"},
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        wait_until(lambda: "ready." in log.read_text() or process.poll() is not None, timeout=60)
-        assert process.poll() is None, log.read_text()
-        yield log
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+from tests.tasks.app import app
+from tests.tasks.workers import Runs, run_worker
 
 
 @pytest.fixture(scope="session")
@@ -59,33 +29,18 @@ def worker_database(database_server, django_db_blocker):
 
 
 @pytest.fixture(scope="module")
-def worker_log(broker, lock_server, worker_database):
+def worker(broker, lock_server, worker_database):
     arguments = ("--concurrency=3", "--queues=celery,special")
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments) as log:
-        yield log
+    with run_worker(broker, lock_server.caches(), worker_database, *arguments) as worker:
+        yield worker
 
 
-class Runs:
-    """Reads the journal, and opens and shuts the gates that keep runs going."""
-
-    def __init__(self):
-        self.client = journal()
-
-    def entries(self, key=None, event=None):
-        entries = map(json.loads, self.client.lrange("journal", 0, -1))
-        return [e for e in entries if key in (None, e["key"]) and event in (None, e["event"])]
-
-    def events(self, key):
-        return [entry["event"] for entry in self.entries(key)]
-
-    def wait_for_start(self, key, count=1):
-        return wait_until(lambda: self.entries(key, "start")[count - 1 :])[0]
-
-    def shut(self, key):
-        self.client.set(f"gate:{key}", 1)
-
-    def open(self, key):
-        self.client.delete(f"gate:{key}")
+@pytest.fixture
+def table(worker_database, django_db_blocker):
+    """The workers' database as `default`, empty and in autocommit."""
+    with django_db_blocker.unblock(), use_database(worker_database):
+        empty_tables()
+        yield
 
 
 @pytest.fixture
@@ -98,3 +53,10 @@ def runs(broker, lock_server, settings):
     for gate in runs.client.keys("gate:*"):
         runs.client.delete(gate)
     runs.client.close()
+
+
+@pytest.fixture
+def no_sweep(runs):
+    """Take the workers' turn to sweep, which would cover up a waking that was missed."""
+    names = [name for name, task in app.tasks.items() if isinstance(task, UniqueTask)]
+    ask(Mark(waking.turn_of(names), "backlog", "waiting", 600))

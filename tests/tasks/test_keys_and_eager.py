@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -115,6 +116,65 @@ def test_bad_options_fail_at_definition(define, options, message):
 
     with pytest.raises(ValueError, match=message):
         define(send_receipt, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"concurrency": 0}, ValueError, "concurrency must be .* from 1 to 1,000,000, not 0"),
+        ({"concurrency": True}, TypeError, "concurrency must be a function or a whole number"),
+        ({"concurrency": "3"}, TypeError, "not '3'"),
+        ({"concurrency": 1.5}, TypeError, "not 1.5"),
+        ({"concurrency": lambda: 1}, TypeError, r"must take the arguments of f\(team_id\)"),
+        ({"concurrency": 1, "concurrency_on": "team"}, ValueError, "concurrency_on names 'team'"),
+        ({"concurrency": 1, "concurrency_on": 7}, TypeError, "concurrency_on must be a list"),
+        ({"concurrency": 1, "concurrency_group": ""}, ValueError, "concurrency_group must be 1"),
+        ({"concurrency": 1, "concurrency_group": 7}, TypeError, "concurrency_group must be text"),
+        ({"concurrency_on": "team_id"}, ValueError, "concurrency_on needs concurrency"),
+        ({"concurrency_group": "g"}, ValueError, "concurrency_group needs concurrency"),
+        ({"unique_cooldown": -1}, ValueError, "unique_cooldown cannot be negative"),
+        ({"unique_cooldown": "60"}, TypeError, "unique_cooldown must be seconds"),
+    ],
+)
+def test_bad_limits_fail_at_definition(define, options, error, message):
+    def export(team_id):
+        pass
+
+    with pytest.raises(error, match=message):
+        define(export, **options)
+
+
+def test_a_limits_key_with_no_stable_form_is_named_before_sending(define):
+    f = define(unique_on=[], concurrency=1, concurrency_on="x", serializer="pickle")
+    with pytest.raises(TypeError, match=r"'x' of f has no stable form.*concurrency_on"):
+        f.delay(object())
+    assert held_locks() == []
+
+
+def test_an_eager_call_takes_a_place_and_starts_no_cooldown(define):
+    def export(team, report, nested=False):
+        if nested:
+            with ThreadPoolExecutor(1) as thread:
+                rivals = [thread.submit(f.delay, each, 2).result() for each in ("red", "blue")]
+            return [type(each.result) for each in rivals], f.delay(team, 3).state
+
+    f = define(export, concurrency=1, concurrency_on="team", unique_cooldown=600)
+    f.app.conf.task_always_eager = True
+    for _ in range(2):
+        assert f.delay("red", 1, True).result == ([LockBusy, type(None)], "SUCCESS")
+    assert held_locks() == []
+
+
+def test_a_script_needs_no_django_setup(redis):
+    program = (
+        f"from django.conf import settings; settings.configure(CACHES={redis.caches()!r});"
+        "from celery import Celery; from django_distlock.celery import UniqueTask;"
+        "app = Celery(broker='memory://', fixups=[])\n"
+        "@app.task(base=UniqueTask)\n"
+        "def f(x): return x\n"
+        "assert (f.delay(1).duplicate, f.delay(1).duplicate, f(2)) == (False, True, 2)"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 @pytest.mark.parametrize("call", ["__call__", "delay"])

@@ -6,10 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import celery
 import pytest
 from celery import chain, chord, group
 from celery.beat import ScheduleEntry, Scheduler
-from celery.exceptions import TimeLimitExceeded, WorkerLostError
+from celery.exceptions import TaskRevokedError, TimeLimitExceeded, WorkerLostError
 from django.db import transaction
 from kombu.exceptions import OperationalError
 
@@ -19,18 +20,9 @@ from tests.project.models import Account
 from tests.support.waiting import PATIENCE, wait_until
 from tests.tasks import app as tasks
 from tests.tasks.app import LEASE, app
+from tests.tasks.workers import ONCE, get, ids
 
-pytestmark = [pytest.mark.usefixtures("worker_log"), pytest.mark.xdist_group("worker")]
-
-ONCE = ["start", "end"]
-
-
-def get(result):
-    return result.get(timeout=PATIENCE)
-
-
-def wait_for_deferral(log, task_id):
-    wait_until(lambda: log.read_text().count(f"[{task_id}] ignored") >= 1)
+pytestmark = [pytest.mark.usefixtures("worker"), pytest.mark.xdist_group("worker")]
 
 
 def test_a_burst_gives_one_run_and_everyone_its_result(runs):
@@ -68,25 +60,25 @@ def test_queue_runs_all_of_them_one_at_a_time(runs):
     assert runs.events("a") == 5 * ONCE
 
 
-def test_until_started_lets_one_follow_up_queue(runs, worker_log):
+def test_until_started_lets_one_follow_up_queue(runs, worker):
     runs.shut("a")
     tasks.until_started.delay("a")
     runs.wait_for_start("a")
     follow_up = tasks.until_started.delay("a")
-    wait_for_deferral(worker_log, follow_up.id)
+    worker.has_put_back(follow_up)
     assert (follow_up.duplicate, tasks.until_started.delay("a").id) == (False, follow_up.id)
     runs.open("a")
     get(follow_up)
     assert runs.events("a") == 2 * ONCE
 
 
-def test_a_waiting_call_stays_what_it_was(runs, worker_log):
+def test_a_waiting_call_stays_what_it_was(runs, worker):
     runs.shut("a")
     tasks.plain.delay("a")
     runs.wait_for_start("a")
     options = {"queue": "special", "priority": 6, "retries": 2, "headers": {"trace": "x"}}
     deferred = tasks.plain.apply_async(["a"], task_id="deferred-id", **options)
-    wait_for_deferral(worker_log, "deferred-id")
+    worker.has_put_back(deferred)
     assert deferred.state == "PENDING"
     runs.open("a")
     get(deferred)
@@ -136,16 +128,16 @@ def test_a_dead_run_blocks_its_twins_for_one_lease(runs, task):
     assert get(task.delay("a")) == "a"
 
 
-def test_a_copy_neither_overlaps_nor_runs_late(runs, worker_log):
+def test_a_copy_neither_overlaps_nor_runs_late(runs, worker):
     runs.shut("a")
     result = tasks.durable.delay("a")
     runs.wait_for_start("a")
     app.send_task("durable", ["a"], task_id=result.id)
-    wait_for_deferral(worker_log, result.id)
+    worker.has_put_back(result)
     runs.open("a")
     get(result)
     app.send_task("durable", ["a"], task_id=result.id)
-    wait_until(lambda: worker_log.read_text().count(f"'{result.id}'] has run already") == 2)
+    wait_until(lambda: worker.log().count(f"'{result.id}'] has run already") == 2)
     assert (runs.events("a"), held_locks()) == (ONCE, [])
     assert app.AsyncResult(result.id).state == "SUCCESS"
 
@@ -162,11 +154,10 @@ def test_a_bare_send_task_twin_is_skipped_as_revoked(runs):
     assert runs.events("a") == ONCE
 
 
-def test_after_a_revocation_the_next_call_runs(runs):
-    revoked = tasks.plain.apply_async(["a"], countdown=3600)
-    revoked.revoke()
-    wait_until(lambda: revoked.state == "REVOKED")
-    assert (get(tasks.plain.delay("a")), runs.events("a")) == ("a", ONCE)
+def test_after_a_revocation_from_outside_the_project_the_next_call_runs(runs):
+    revoked = tasks.long_lease.apply_async(["a"], countdown=3600)
+    app.backend.mark_as_revoked(revoked.id)  # As a recent worker does on the broadcast.
+    assert (get(tasks.long_lease.delay("a")), runs.events("a")) == ("a", ONCE)
 
 
 def test_a_discarded_message_frees_its_claim(runs):
@@ -272,13 +263,13 @@ def test_a_run_that_lost_its_lease_is_rolled_back(runs, database):
     assert not Account.objects.exists()
 
 
-def test_with_redis_down_the_sender_raises_and_the_worker_defers(runs, lock_server, worker_log):
+def test_with_redis_down_the_sender_raises_and_the_worker_defers(runs, lock_server, worker):
     lock_server.stop()
     try:
         with pytest.raises(LockUnavailable):
             tasks.plain.delay("a")
         result = app.send_task("plain", ["a"])
-        wait_for_deferral(worker_log, result.id)
+        worker.has_put_back(result)
         assert runs.events("a") == []
     finally:
         lock_server.start()
@@ -296,13 +287,82 @@ def test_a_task_may_send_itself_again(runs):
     wait_until(lambda: runs.events("a") == 2 * ONCE and not held_locks())
 
 
-def test_a_deferral_keeps_the_serializer_and_hides_what_was_hidden(runs, worker_log):
+def test_a_deferral_keeps_the_serializer_and_hides_what_was_hidden(runs, worker):
     runs.shut("a")
     tasks.plain.delay("a")
     runs.wait_for_start("a")
     options = {"serializer": "pickle", "argsrepr": "(hidden)", "task_id": "pickled"}
     deferred = tasks.plain.apply_async(["a", {1, 2}], **options)
-    wait_for_deferral(worker_log, deferred.id)
+    worker.has_put_back(deferred)
     runs.open("a")
     get(deferred)
     assert runs.entries("a", "start")[1]["argsrepr"] == "(hidden)"
+
+
+def test_a_countdown_past_the_visibility_timeout_runs_once(runs, worker):
+    result = tasks.plain.apply_async(["a"], countdown=1.5)
+    wait_until(lambda: worker.messages(result))
+    with app.connection(transport_options={"visibility_timeout": 0}) as connection:
+        connection.default_channel.qos.restore_visible(num=1000, interval=1)
+    get(result)
+    wait_until(lambda: f"'{result.id}'] has run already" in worker.log())
+    assert (runs.events("a"), worker.messages(result) > 1) == (ONCE, True)
+
+
+def test_track_started_marks_a_run_and_not_a_wait(runs, worker):
+    first = runs.begin(tasks.tracked, "a")
+    second = worker.has_put_back(tasks.tracked.delay("a"))
+    assert (first.state, second.state) == ("STARTED", "PENDING")
+    runs.open("a")
+    get(second)
+
+
+@pytest.mark.parametrize(
+    ("task", "state"), [(tasks.tracked, "SUCCESS"), (tasks.tracked_failure, "FAILURE")]
+)
+def test_track_started_leaves_the_result_of_a_finished_message(runs, worker, task, state):
+    result = task.delay("a")
+    result.get(timeout=PATIENCE, propagate=False)
+    app.send_task(task.name, ["a"], task_id=result.id)
+    wait_until(lambda: f"'{result.id}'] has run already" in worker.log())
+    assert app.backend.get_task_meta(result.id, cache=False)["status"] == state
+
+
+def test_a_call_straight_after_a_revocation_runs(runs):
+    for key in "0123456789":
+        tasks.plain.apply_async([key], countdown=3600).revoke()
+        result = tasks.plain.delay(key)
+        assert (result.duplicate, get(result)) == (False, key)
+
+
+def test_a_call_straight_after_a_termination_runs(runs):
+    first = runs.begin(tasks.long_lease, "a")
+    first.revoke(terminate=True, signal="SIGKILL")
+    second = tasks.long_lease.delay("a")
+    with pytest.raises(TaskRevokedError):
+        get(first)
+    runs.open("a")
+    assert (get(second), runs.started("a")) == ("a", ids([first, second]))
+
+
+def test_a_header_named_headers_hides_nothing(runs, worker):
+    runs.begin(tasks.plain, "a")
+    headers = {"outer": 1, "headers": {"inner": 2}}
+    call = worker.has_put_back(tasks.plain.apply_async(["a"], task_id="nested", headers=headers))
+    runs.open("a")
+    get(call)
+    assert runs.entries("a")[-1]["headers"].items() >= {"outer": 1, "inner": 2}.items()
+
+
+def test_pydantic_models_as_arguments(runs, worker):
+    def order(**fields):
+        model = tasks.Order(**fields)
+        return model if tasks.SENDS_MODELS else model.model_dump()
+
+    runs.shut("a")
+    first = tasks.typed.delay(order(key="a"))
+    runs.wait_for_start("a")
+    assert tasks.typed.delay(order=order(key="a", lines=1)).id == first.id
+    other = worker.has_put_back(tasks.typed.delay(order(key="a", lines=2)))
+    runs.open("a")
+    assert get(first) == get(other) == ("Order" if celery.VERSION >= (5, 5) else "dict")

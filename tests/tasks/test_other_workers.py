@@ -1,18 +1,21 @@
-"""Workers of their own: other pools, no result backend, and children killed at random."""
+"""Workers of their own: other pools, databases and libraries, and workers that are killed."""
 
 import os
 import random
 import signal
 import time
+from contextvars import copy_context
+from functools import partial
 
 import pytest
 from celery import Celery
 
 from django_distlock import held_locks
 from django_distlock.celery import UniqueTask
+from django_distlock.models import WaitingCall
 from tests.support.waiting import wait_until
 from tests.tasks import app as tasks
-from tests.tasks.conftest import run_worker
+from tests.tasks.workers import ONCE, get, ids, run_worker, waiting
 
 
 @pytest.mark.parametrize("pool", ["threads", "gevent"])
@@ -27,7 +30,7 @@ def test_other_pools_without_a_result_backend(runs, broker, lock_server, worker_
     runs.shut("a")
     assert [plain.delay("a").duplicate for _ in range(2)] == [False, True]
     arguments = (f"--pool={pool}", "--concurrency=4", f"--queues={pool}")
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments, backend=False):
+    with run_worker(broker, lock_server.caches(), worker_database, *arguments, result_backend=None):
         runs.wait_for_start("a")
         for number in range(3):
             plain.apply_async(["a"], task_id=f"{pool}-{number}")
@@ -36,6 +39,97 @@ def test_other_pools_without_a_result_backend(runs, broker, lock_server, worker_
         runs.open("a")
         wait_until(lambda: len(runs.events("a")) == 8 and not held_locks())
     assert runs.events("a") == 4 * ["start", "end"]
+
+
+def test_a_killed_workers_messages_stand_for_their_twins_for_one_lease(
+    runs, broker, lock_server, worker_database
+):
+    def send(key, **options):
+        return tasks.plain.apply_async([key], queue="doomed", **options)
+
+    arguments = ("--pool=threads", "--concurrency=1", "--prefetch-multiplier=4", "--queues=doomed")
+    with run_worker(broker, lock_server.caches(), worker_database, *arguments):
+        runs.begin(tasks.plain, "busy", queue="doomed")
+        held = [send("prefetched"), send("delayed", countdown=3600)]
+        time.sleep(tasks.LEASE + 0.5)
+        assert ids([send("prefetched"), send("delayed")]) == ids(held)
+    assert all(claim.expires_in <= tasks.LEASE for claim in held_locks())
+    wait_until(lambda: not held_locks())
+    assert [send(key).duplicate for key in ("prefetched", "delayed")] == [False, False]
+    broker.client.delete("doomed", "unacked", "unacked_index")
+
+
+@pytest.mark.parametrize(
+    ("database", "store", "pool"),
+    [
+        ("postgresql", "DATABASE", "prefork"),
+        ("mariadb", "CACHE", "threads"),
+        ("sqlite", "DATABASE", "threads"),
+    ],
+    indirect=["database"],
+)
+def test_a_backlog_outlives_its_worker(runs, broker, lock_server, database, settings, store, pool):
+    settings.DISTLOCK = distlock = {store: "default"}
+    arguments = (f"--pool={pool}", "--concurrency=2", "--queues=backlog")
+    start = partial(run_worker, broker, lock_server.caches(), database.settings, *arguments)
+    with start(distlock=distlock) as worker:
+        first = runs.begin(tasks.single, "a", queue="backlog")
+        calls = [
+            worker.has_put_back(tasks.single.apply_async([key, "🔒"], queue="backlog"))
+            for key in "bcdef"
+        ]
+        assert (waiting(), tasks.single.delay("b").id) == (5, calls[0].id)
+    lock_server.client.flushall()
+    # The head is sent and lost, as if the worker had taken it along.
+    WaitingCall.objects.filter(task_id=calls[0].id).update(wakings=1, wake_after=time.time() + 1)
+    with start(distlock=distlock):
+        assert [get(call) for call in calls] == list("bcdef")
+    assert (runs.started(), waiting()) == (ids([first, *calls]), 0)
+
+
+def test_with_sentry(runs, broker, lock_server, worker_database):
+    """It puts a header named "headers" in each message, which hides the others from a worker."""
+
+    def send(task, key, **options):
+        options["queue"] = "traced"
+        relayed = tasks.relay.apply_async([task.name, [key]], options, queue="traced")
+        return task.AsyncResult(get(relayed))
+
+    arguments = ("--concurrency=2", "--queues=traced")
+    options = {"sentry": True, "task_default_queue": "traced"}
+    with run_worker(broker, lock_server.caches(), worker_database, *arguments, **options) as worker:
+        runs.shut("a")
+        send(tasks.eager_to_repeat, "a", task_id="first")
+        wait_until(lambda: "] ignored" in worker.log())
+        call = worker.has_put_back(send(tasks.eager_to_repeat, "a", task_id="another"))
+        runs.open("a")
+        get(call)
+    assert runs.events("a") == 3 * ONCE
+    traces = [run["headers"]["sentry-trace"].split("-")[0] for run in runs.entries("a", "start")]
+    assert traces[0] == traces[1] != traces[2]
+
+
+def test_each_scope_has_its_limit_and_its_backlog(
+    runs, broker, lock_server, worker_database, settings
+):
+    def send(tenant, key):
+        context = copy_context()
+        context.run(tasks.tenant.set, tenant)
+        options = {"queue": "scoped", "headers": {"tenant": tenant}}
+        return context.run(tasks.single.apply_async, [key], **options)
+
+    settings.DISTLOCK = scoped = {"SCOPE": "tests.tasks.app.current_tenant"}
+    arguments = (worker_database, "--pool=threads", "--concurrency=3", "--queues=scoped")
+    with run_worker(broker, lock_server.caches(), *arguments, distlock=scoped) as worker:
+        runs.shut("a")
+        for tenant in ("acme", "globex"):
+            send(tenant, "a")
+        runs.wait_for_start("a", 2)
+        calls = {tenant: worker.has_put_back(send(tenant, "b")) for tenant in ("acme", "globex")}
+        lock_server.client.flushall()  # So the sweep sends them, which has no tenant.
+        assert [get(call) for call in calls.values()] == ["b", "b"]
+    ran = {run["tenant"]: run["id"] for run in runs.entries("b")}
+    assert ran == {tenant: call.id for tenant, call in calls.items()}
 
 
 def send_many(broker_url, seed):

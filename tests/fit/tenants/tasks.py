@@ -30,3 +30,11 @@ def write_receipt(invoice_id):
 
 receipt = app.task(write_receipt, base=UniqueTenantTask, name="receipt")
 reminder = app.task(write_receipt, base=UniqueTenantTask, name="reminder", on_duplicate="queue")
+statement = app.task(
+    write_receipt,
+    base=UniqueTenantTask,
+    name="statement",
+    on_duplicate="queue",
+    concurrency=1,
+    unique_lease=3,
+)
