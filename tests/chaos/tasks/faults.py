@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from tests.support.waiting import wait_until
+
 # A call arrives, is parked, is woken by the run before it, comes back, takes its lease and runs.
 STEPS = ("parked", "waking", "woken", "came back", "leased", "started", "finished")
 
@@ -43,6 +45,15 @@ def redeliver_copies_after_the_run(site):
     site.drain()
     site.wipe()
     site.redeliver_all()
+
+
+def strand_a_quiet_line(site):
+    """No run ends and no call comes, so nothing prompts a worker to look at those that wait."""
+    worker = site.catch("started", acks_late=False, feed=lambda: site.send("twins", team=0))
+    site.send("twins", team=0)
+    wait_until(site.waiting().exists)
+    site.kill(worker)
+    site.wipe()
 
 
 FAULTS = {

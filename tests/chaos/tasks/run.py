@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from django.test import override_settings
 
 from tests.chaos.tasks.checker import account_for
-from tests.chaos.tasks.faults import FAULTS
+from tests.chaos.tasks.faults import FAULTS, strand_a_quiet_line
 from tests.chaos.tasks.site import Site
 from tests.support.servers import RedisServer
 
@@ -58,6 +58,9 @@ def run(*, seconds, seed):
                 FAULTS[name](site)
                 struck[name] += 1
                 site.hire()
+            site.redeliver_all()
+            site.drain()
+            strand_a_quiet_line(site)
             site.redeliver_all()
             site.drain()
         except TimeoutError:

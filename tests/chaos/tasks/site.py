@@ -40,17 +40,28 @@ class Site:
 
     def feed(self):
         """Top the backlog up, with a burst for each task and team."""
-        if self.broker.client.llen("celery") + _waiting().count() >= BACKLOG:
+        if self.broker.client.llen("celery") + self.waiting().count() >= BACKLOG:
             return
         bursts = list(product(TASKS, range(TEAMS)))
         for name, team in self.choices.sample(bursts, len(bursts)):
             for _ in range(BACKLOG // len(bursts)):
-                self._send(name, team)
+                self.send(name, team)
 
-    def catch(self, step, acks_late):
+    def send(self, name, team):
+        options, limits = TASKS[name], {}
+        is_queued = "on_duplicate" in options
+        report = self.choices.randrange(3) if is_queued else next(self._reports)
+        if "concurrency" in options:
+            limits[name, team] = options["concurrency"]
+        limits[(name, team) if "unique_on" in options else (name, team, report)] = 1
+        result = self._app.tasks[name].delay(team, report)
+        self.calls[result.id] = Call(options["acks_late"], limits)
+
+    def catch(self, step, acks_late, feed=None):
         """The name of a worker in which a call has stopped for good at that step."""
         self.broker.client.set(trap(step, acks_late), 1)
-        return wait_until(lambda: self.broker.client.lpop("caught") or self.feed(), interval=0.05)
+        feed = feed or self.feed
+        return wait_until(lambda: self.broker.client.lpop("caught") or feed(), interval=0.05)
 
     def kill(self, name):
         self._note("killing", worker=name)
@@ -83,11 +94,14 @@ class Site:
         def is_idle():
             before = self.broker.client.llen("journal")
             held = [transport_options(name)["unacked_key"] for name in self.workers]
-            if _waiting().exists() or self.broker.client.exists("celery", *held):
+            if self.waiting().exists() or self.broker.client.exists("celery", *held):
                 return False
             return not self._is_delivering() and self.broker.client.llen("journal") == before
 
         wait_until(is_idle, timeout=60, interval=0.1)
+
+    def waiting(self):
+        return WaitingCall.objects.exclude(line="")
 
     def journal(self):
         return [json.loads(entry) for entry in self.broker.client.lrange("journal", 0, -1)]
@@ -97,19 +111,5 @@ class Site:
         living = (entry for entry in self.journal() if entry.get("worker") in self.workers)
         return sum(change.get(entry["step"], 0) for entry in living) > 0
 
-    def _send(self, name, team):
-        options, limits = TASKS[name], {}
-        is_queued = "on_duplicate" in options
-        report = self.choices.randrange(3) if is_queued else next(self._reports)
-        if "concurrency" in options:
-            limits[name, team] = options["concurrency"]
-        limits[(name, team) if "unique_on" in options else (name, team, report)] = 1
-        result = self._app.tasks[name].delay(team, report)
-        self.calls[result.id] = Call(options["acks_late"], limits)
-
     def _note(self, step, **details):
         self.broker.client.rpush("journal", json.dumps({"step": step, **details}))
-
-
-def _waiting():
-    return WaitingCall.objects.exclude(line="")
