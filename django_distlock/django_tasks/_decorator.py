@@ -59,7 +59,7 @@ def unique_task(
             every call.
         task_options: The options of ``@task``, such as ``queue_name`` and ``takes_context``.
     """
-    if not (function is None or callable(function)):
+    if not (function is None or callable(function) or isinstance(function, Task)):
         raise TypeError(f"unique_task takes its options by name, such as unique_on={function!r}.")
     for option in task_options:
         if option in ("concurrency", "concurrency_on", "concurrency_group"):

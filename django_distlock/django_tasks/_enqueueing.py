@@ -3,6 +3,7 @@
 import reprlib
 import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import fields, replace
 from functools import cache, partial
 from typing import Any
@@ -10,9 +11,13 @@ from uuid import uuid4
 
 from asgiref.sync import sync_to_async
 from django.tasks import TaskResult, TaskResultStatus
+from django.tasks.backends.immediate import ImmediateBackend
 from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
 from django.utils.module_loading import import_string
 
+from django_distlock._leases.actors import current_actor
+from django_distlock._leases.holds import find_hold
+from django_distlock._leases.inspection import waiters_of
 from django_distlock._support.durations import LONGEST
 from django_distlock._unique.messages import Message, Twin
 from django_distlock._unique.policy import Policy, digest_of, run_name, shortened
@@ -23,6 +28,9 @@ _STATUSES = {
     "running": TaskResultStatus.RUNNING,
     "cooling": TaskResultStatus.SUCCESSFUL,
 }
+
+# The name of a run that has enqueued its own twin on the immediate backend, and waits for it.
+enclosing_run = ContextVar("distlock_enclosing_run", default="")
 
 
 @cache
@@ -56,9 +64,20 @@ def call_of(policy: Policy, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
     return shortened(f"({', '.join(f'{name}={reprlib.repr(key[name])}' for name in key)})")
 
 
+def is_immediate(task: Any) -> bool:
+    return isinstance(task.get_backend(), ImmediateBackend)
+
+
 def _enqueue(task: Any, args: Any, kwargs: dict[str, Any], enqueue: Callable[[], Any]) -> Any:
     policy: Policy = task.func._distlock_policy
     name = name_of_run(policy, args, kwargs)
+    is_own_run = enclosing_run.get() == name or find_hold(current_actor(), name)
+    if is_own_run and is_immediate(task):
+        previous = enclosing_run.set(name)
+        try:
+            return enqueue()
+        finally:
+            enclosing_run.reset(previous)
     if not policy.takes_claims:
         return enqueue()
     results = {}
@@ -71,6 +90,8 @@ def _enqueue(task: Any, args: Any, kwargs: dict[str, Any], enqueue: Callable[[],
         except (TaskResultDoesNotExist, TaskResultMismatch):
             # Rolled back, or not committed yet and so perhaps never, or on another backend.
             return twin.state != "cooling"
+        if twin.state == "queued" and result.status == TaskResultStatus.RUNNING:
+            return _is_astray(result, policy, name)
         return bool(result.is_finished and twin.state != "cooling")
 
     # Only the backend can give the call an id, so until then its claim goes by another.
@@ -86,9 +107,28 @@ def _enqueue(task: Any, args: Any, kwargs: dict[str, Any], enqueue: Callable[[],
     return result
 
 
-def _stand_in(task: Any, twin: Twin, args: Any, kwargs: dict[str, Any]) -> Any:
+def _is_astray(result: Any, policy: Policy, name: str) -> bool:
+    """A worker has taken the call, and may have died before it could end or shorten the claim."""
+    is_recent = result.started_at and time.time() < result.started_at.timestamp() + policy.lease
+    if is_recent and policy.run_stands_for_twins:
+        return False
+    return all(waiter.task_id != str(result.id) for waiter in waiters_of(name))
+
+
+class _StandIn(TaskResult):  # type: ignore[type-arg]
     """The twin's id and state, where its result cannot be fetched."""
-    return TaskResult(
+
+    __slots__ = ()
+
+    @property
+    def return_value(self) -> Any:
+        raise ValueError(
+            "This call was a duplicate, and its backend cannot fetch the first call's result."
+        )
+
+
+def _stand_in(task: Any, twin: Twin, args: Any, kwargs: dict[str, Any]) -> Any:
+    return _StandIn(
         task=task,
         id=twin.task_id,
         status=_STATUSES[twin.state],

@@ -7,7 +7,6 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from django.dispatch import receiver
-from django.tasks.backends.immediate import ImmediateBackend
 from django.tasks.signals import task_finished, task_started
 
 from django_distlock._core.block import Block
@@ -18,7 +17,12 @@ from django_distlock._unique.keeping import keep_claim
 from django_distlock._unique.messages import Message, tolerating_outage
 from django_distlock._unique.policy import Policy
 from django_distlock._unique.sending import claimant
-from django_distlock.django_tasks._enqueueing import call_of, name_of_run
+from django_distlock.django_tasks._enqueueing import (
+    call_of,
+    enclosing_run,
+    is_immediate,
+    name_of_run,
+)
 from django_distlock.exceptions import LockLost, LockUnavailable
 from django_distlock.signals import logger
 
@@ -43,10 +47,12 @@ def locking(function: Callable[..., Any], policy: Policy, takes_context: bool) -
 
     def run(*args: Any, **kwargs: Any) -> Any:
         block = finish(_enter(BLOCKING, policy, args[takes_context:], kwargs))
-        return block.call(function, *args, **kwargs)
+        return block.call(function, *args, **kwargs) if block else function(*args, **kwargs)
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
         block = await _enter(ASYNCIO, policy, args[takes_context:], kwargs)
+        if not block:
+            return await function(*args, **kwargs)
         try:
             result = await function(*args, **kwargs)
         except BaseException as error:
@@ -60,7 +66,8 @@ def locking(function: Callable[..., Any], policy: Policy, takes_context: bool) -
     return wrapper
 
 
-async def _enter(io: IO, policy: Policy, args: Any, kwargs: dict[str, Any]) -> Block:
+async def _enter(io: IO, policy: Policy, args: Any, kwargs: dict[str, Any]) -> Block | None:
+    """None if the run that holds the lock is waiting for this one."""
     result = _starting.get()
     if result and result.task.module_path == policy.task_name:
         _starting.set(None)  # A call from inside the run is not this one.
@@ -68,9 +75,11 @@ async def _enter(io: IO, policy: Policy, args: Any, kwargs: dict[str, Any]) -> B
         result = None
     task_id = str(result.id) if result else ""
     message = Message(name_of_run(policy, args, kwargs), task_id)
+    if enclosing_run.get() == message.name:
+        return None
     details = {"task_id": task_id, "call": call_of(policy, args, kwargs)}
     cooldown = 0 if find_hold(current_actor(), message.name) else policy.cooldown
-    is_on_worker = result and not isinstance(result.task.get_backend(), ImmediateBackend)
+    is_on_worker = result and not is_immediate(result.task)
     is_waiting = True
     if is_on_worker and policy.takes_claims:
         holder = claimant(policy.task_name, **details)
