@@ -179,6 +179,12 @@ def refuse_to_start(*args):
     raise PermissionError
 
 
+def refuse_while_told_to(task, *args):
+    with journal() as client:
+        if client.exists(f"gate:before {task.request.id}"):
+            raise PermissionError
+
+
 def fail(task, key):
     work(task, key)
     raise ConnectionError
@@ -226,6 +232,7 @@ export = unique("export", concurrency=2, concurrency_group="exports", **BY_TEAM)
 export_pdf = unique("export_pdf", concurrency=2, concurrency_group="exports", **BY_TEAM)
 by_plan = unique("by_plan", concurrency=length_of, **BY_TEAM)
 single = unique("single", concurrency=1)
+fussy_single = unique("fussy_single", concurrency=1, before_start=refuse_while_told_to)
 failing_single = unique("failing_single", fail, concurrency=1)
 two_queueing = unique("two_queueing", concurrency=2, on_duplicate="queue")
 

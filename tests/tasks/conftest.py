@@ -6,6 +6,7 @@ from django_distlock._unique.messages import ask
 from django_distlock.celery import UniqueTask
 from tests.support.databases import empty_tables, use_database
 from tests.support.servers import RedisServer
+from tests.tasks import app as tasks
 from tests.tasks.app import app
 from tests.tasks.workers import Runs, run_worker
 
@@ -58,5 +59,5 @@ def runs(broker, lock_server, settings):
 @pytest.fixture
 def no_sweep(runs):
     """Take the workers' turn to sweep, which would cover up a waking that was missed."""
-    names = [name for name, task in app.tasks.items() if isinstance(task, UniqueTask)]
+    names = {task.name for task in vars(tasks).values() if isinstance(task, UniqueTask)}
     ask(Mark(waking.turn_of(names), "backlog", "waiting", 600))

@@ -317,15 +317,13 @@ def test_track_started_marks_a_run_and_not_a_wait(runs, worker):
     get(second)
 
 
-@pytest.mark.parametrize(
-    ("task", "state"), [(tasks.tracked, "SUCCESS"), (tasks.tracked_failure, "FAILURE")]
-)
-def test_track_started_leaves_the_result_of_a_finished_message(runs, worker, task, state):
+def test_track_started_leaves_the_result_of_a_finished_message(runs, worker):
+    task = tasks.tracked_failure  # This backend would refuse to overwrite a success.
     result = task.delay("a")
     result.get(timeout=PATIENCE, propagate=False)
     app.send_task(task.name, ["a"], task_id=result.id)
     wait_until(lambda: f"'{result.id}'] has run already" in worker.log())
-    assert app.backend.get_task_meta(result.id, cache=False)["status"] == state
+    assert app.backend.get_task_meta(result.id, cache=False)["status"] == "FAILURE"
 
 
 def test_a_call_straight_after_a_revocation_runs(runs):

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
@@ -10,7 +11,7 @@ from celery import chain, chord
 from celery.exceptions import TaskRevokedError
 from django.contrib.auth.models import User
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connections, transaction
 from kombu.exceptions import DecodeError
 
 from django_distlock import LockBusy, LockLost, held_locks
@@ -170,14 +171,27 @@ class TestFaults:
             app.control.add_consumer("special", reply=True, limit=1, timeout=30)
         assert (get(call), runs.events("a")) == ("a", 2 * ONCE)
 
-    def test_with_acks_late_a_woken_run_outlives_its_process(self, runs, park):
+    @pytest.mark.parametrize("row", ["kept", "forgotten"])
+    def test_with_acks_late_a_woken_run_outlives_its_process(self, runs, park, row):
         runs.begin(tasks.steady, "a")
         call = park(tasks.steady, "a")
         runs.shut(call.id)
         runs.open("a")
+        runs.wait_for_start("a", 2)
+        if row == "forgotten":
+            WaitingCall.objects.all().delete()
         runs.kill(call)
         runs.open(call.id)
         assert (get(call), runs.started("a")[1:]) == ("a", [call.id, call.id])
+
+    def test_one_that_fails_before_its_start_holds_up_nobody(self, runs, park, no_sweep):
+        runs.begin(tasks.fussy_single, "a")
+        refused, unknown, last = (park(tasks.fussy_single, key) for key in "bcd")
+        runs.shut(f"before {refused.id}")
+        WaitingCall.objects.filter(task_id=unknown.id).update(task_name="removed")
+        runs.open("a")
+        assert (get(last), waiting()) == ("d", 0)
+        wait_until(lambda: refused.state == unknown.state == "FAILURE")
 
     def test_a_call_that_cannot_be_read_fails_and_holds_up_nobody(self, runs, park, no_sweep):
         runs.begin(tasks.single, "a")
@@ -294,6 +308,18 @@ class TestConcurrency:
         with pytest.raises(LockBusy):
             tasks.single("c")
         runs.open("a")
+        assert (get(call), runs.most_at_once()) == ("b", 1)
+
+    def test_a_direct_call_makes_way_when_it_ends(self, runs, park, no_sweep):
+        runs.shut("a")
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(tasks.single, "a")
+            thread.submit(connections.close_all)
+            try:
+                runs.wait_for_start("a")
+                call = park(tasks.single, "b")
+            finally:
+                runs.open("a")
         assert (get(call), runs.most_at_once()) == ("b", 1)
 
     def test_a_terminated_run_makes_way_at_once(self, runs, park, no_sweep):
