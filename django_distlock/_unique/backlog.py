@@ -13,6 +13,8 @@ from django.apps import apps
 from django.db import Error, IntegrityError, connections, router, transaction
 from django.db.models import Count, Max, QuerySet
 
+from django_distlock._unique import kept_connections
+
 if TYPE_CHECKING:
     from django_distlock.models import WaitingCall
 
@@ -131,6 +133,7 @@ def delete_started(calls: "QuerySet[WaitingCall]") -> int:
 
 def disconnect() -> None:
     """For a thread that runs no tasks, and so has nobody to close its connection."""
+    kept_connections.close_idle()
     for connection in connections.all(initialized_only=True):
         with suppress(Error):
             if not connection.in_atomic_block:
@@ -149,10 +152,11 @@ def _table() -> Iterator["QuerySet[WaitingCall]"]:
     connection = None
     try:
         calls = _all_calls()
-        connection = connections[calls.db]
-        if connection.in_atomic_block or not connection.get_autocommit():
-            raise NoBacklog("A transaction is open around the task, and might be rolled back.")
-        yield calls
+        with kept_connections.standing_in(calls.db):
+            connection = connections[calls.db]
+            if connection.in_atomic_block or not connection.get_autocommit():
+                raise NoBacklog("A transaction is open around the task, and might be rolled back.")
+            yield calls
     except NoBacklog:
         raise
     except Exception as error:

@@ -19,7 +19,7 @@ from django_distlock._leases.inspection import holders_of
 from django_distlock._stores.operations import Mark, ReadMark
 from django_distlock._stores.records import Holder
 from django_distlock._support.threads import Timer
-from django_distlock._unique import backlog
+from django_distlock._unique import backlog, kept_connections
 from django_distlock._unique.backlog import NoBacklog, Waiting
 from django_distlock._unique.messages import Message, ask
 from django_distlock.exceptions import LockUnavailable
@@ -190,9 +190,11 @@ _sweepers: dict[int, Sweeper] = {}  # By process id.
 
 
 def start_sweeping(waker: Waker, task_names: Collection[str]) -> None:
+    kept_connections.start_keeping()
     _sweepers.setdefault(os.getpid(), Sweeper(waker, task_names)).wake_by(0)
 
 
 def stop_sweeping() -> None:
     if sweeper := _sweepers.pop(os.getpid(), None):
         sweeper.stop()
+        kept_connections.stop_keeping()
