@@ -97,10 +97,17 @@ def lines_of_tasks(task_names: Collection[str]) -> dict[str, int]:
 
 
 def first_in(line: str, count: int, after: int = 0, but: Collection[str] = ()) -> list[Waiting]:
-    """``but`` leaves out the calls of those runs."""
-    with _table() as calls:
-        rows = calls.filter(line=line, id__gt=after).exclude(run__in=but).order_by("id")
-        return [Waiting(*row) for row in rows.values_list(*Waiting._fields)[:count]]
+    """``but`` leaves out the calls of those runs.
+
+    In SQL, as every message under a backlog asks this, and the ORM takes five times as long.
+    """
+    with _table() as calls, connections[calls.db].cursor() as cursor:
+        quote = cursor.db.ops.quote_name
+        columns, table = ", ".join(map(quote, Waiting._fields)), quote(calls.model._meta.db_table)
+        where = "line = %s AND id > %s" + " AND run <> %s" * len(but)
+        query = f"SELECT {columns} FROM {table} WHERE {where} ORDER BY id LIMIT {count:d}"
+        cursor.execute(query, [line, after, *but])
+        return [Waiting(*row) for row in cursor.fetchall()]
 
 
 def begin_waking(call: Waiting, patience: float) -> "WaitingCall | None":

@@ -1,5 +1,6 @@
 """The sender's side: claim, publish, and confirm the claim."""
 
+import json
 import os
 import time
 from collections.abc import Callable
@@ -34,7 +35,10 @@ class DuplicateTask(LockError):
 def claimant(task_name: str, **details: str) -> Description:
     """This thread, as the holder of a claim."""
     process = (os.getpid(), "task", current_thread().name)
-    return describe(*process, task_name, task_name, task_name=task_name, **details)
+    kind, constant = describe(*process, task_name, task_name, task_name=task_name)
+    # Appended, so that the rest comes from the cache.
+    varying = "".join([f',"{key}":{json.dumps(value)}' for key, value in details.items()])
+    return Description(kind, f"{constant[:-1]}{varying}}}")
 
 
 class Sender:
