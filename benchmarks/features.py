@@ -1,4 +1,4 @@
-"""What `atomic=True`, asyncio and unique tasks cost, beside their plainer alternatives.
+"""What `atomic=True` and asyncio cost, beside their plainer alternatives.
 
 python -m benchmarks.features
 """
@@ -9,12 +9,10 @@ import time
 
 import pglock
 import redis.asyncio
-from celery import Celery
 from django.db import transaction
 
 from benchmarks.harness import SECONDS, crew, medians, print_table, private_redis, rate_of
 from django_distlock import distlock
-from django_distlock.celery import UniqueTask
 from tests.project.models import Account
 from tests.support.databases import create_tables, use_database
 from tests.support.servers import PostgresServer
@@ -113,30 +111,10 @@ def with_asyncio(server):
     print_rates(title, ["one task", "50 tasks"], results, "redis.asyncio's lock")
 
 
-def with_celery(server):
-    app, numbers = Celery(broker=server.url, fixups=[]), itertools.count()
-
-    def receipt(order_id):
-        pass
-
-    plain, unique = (
-        app.task(receipt, name="plain"),
-        app.task(receipt, name="unique", base=UniqueTask),
-    )
-    calls = {
-        "plain task": lambda: plain.delay(next(numbers)),
-        "unique task": lambda: unique.delay(next(numbers)),
-        "unique task, a duplicate": lambda: unique.delay(0),
-    }
-    results = medians(lambda name: {"per second": rate_of(calls[name])}, calls, rounds=5)
-    print_rates("delay() on a Redis broker", ["per second"], results, "plain task")
-
-
 def main():
     with private_redis() as server:
         transactions()
         with_asyncio(server)
-        with_celery(server)
 
 
 if __name__ == "__main__":
