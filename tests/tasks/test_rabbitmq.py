@@ -8,7 +8,15 @@ from celery.exceptions import TaskRevokedError
 
 from django_distlock import LockError
 from tests.support.rabbitmq import RabbitMQServer
-from tests.tasks.workers import ONCE, another_app, get, ids, run_worker, without_the_table
+from tests.tasks.workers import (
+    ONCE,
+    another_app,
+    get,
+    ids,
+    run_worker,
+    unattended,
+    without_the_table,
+)
 
 pytestmark = [pytest.mark.usefixtures("worker", "table"), pytest.mark.xdist_group("rabbitmq")]
 
@@ -74,10 +82,14 @@ def test_without_the_table_a_twin_is_deferred_in_its_own_queue(runs, worker, tas
 
 def test_an_expired_call_is_reported_and_makes_way(runs, worker, tasks):
     first = runs.begin(tasks.long_queueing, "a")
-    expired = worker.has_put_back(tasks.long_queueing.apply_async(["a"], expires=1))
+    expired = tasks.long_queueing.apply_async(["a"], expires=2, queue="special")
+    worker.has_put_back(expired)
     last = worker.has_put_back(tasks.long_queueing.delay("a"))
-    time.sleep(1)
-    runs.open("a")
+    with unattended(tasks.app, "special"):  # RabbitMQ would drop a stale message as it lay there.
+        time.sleep(2)
+        runs.open("a")
+        get(first)
+        time.sleep(0.2)
     get(last)
     with pytest.raises(TaskRevokedError):
         get(expired)

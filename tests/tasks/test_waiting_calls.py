@@ -22,7 +22,7 @@ from tests.operations.helpers import LIST, Html, manage
 from tests.support.waiting import wait_until
 from tests.tasks import app as tasks
 from tests.tasks.app import COOLDOWN, LEASE, app
-from tests.tasks.workers import ONCE, get, ids, waiting, without_the_table
+from tests.tasks.workers import ONCE, get, ids, unattended, waiting, without_the_table
 
 pytestmark = [pytest.mark.usefixtures("worker", "table"), pytest.mark.xdist_group("worker")]
 
@@ -59,16 +59,13 @@ class TestWaiting:
         assert runs.events("a") == 40 * ONCE
         assert max(map(worker.messages, calls)) <= 3
 
-    def test_a_newcomer_does_not_pass_a_call_on_its_way(self, runs, park, broker, no_sweep):
+    def test_a_newcomer_does_not_pass_a_call_on_its_way(self, runs, park, no_sweep):
         first = runs.begin(tasks.long_queueing, "a")
         ahead = park(tasks.long_queueing, "a", queue="special")
-        app.control.cancel_consumer("special", reply=True, limit=1, timeout=30)
-        try:
+        with unattended(app, "special"):
             runs.open("a")
             get(first)
             newcomer = park(tasks.long_queueing, "a")
-        finally:
-            app.control.add_consumer("special", reply=True, limit=1, timeout=30)
         get(newcomer)
         assert runs.started("a") == ids([first, ahead, newcomer])
 
@@ -94,10 +91,10 @@ class TestWaiting:
     def test_a_revoked_or_expired_one_makes_way(self, runs, park, no_sweep):
         first = runs.begin(tasks.long_queueing, "a")
         revoked = park(tasks.long_queueing, "a")
-        expired = park(tasks.long_queueing, "a", expires=1)
+        expired = park(tasks.long_queueing, "a", expires=2)
         last = park(tasks.long_queueing, "a")
         revoked.revoke()
-        time.sleep(1)
+        time.sleep(2)
         runs.open("a")
         get(last)
         assert runs.started("a") == ids([first, last])
@@ -151,6 +148,19 @@ class TestFaults:
         worker.has_put_back(call, times=3)
         assert (runs.started("a"), waiting()) == (ids([first, call]), 0)
 
+    def test_the_first_message_may_come_back_after_a_wipe(self, runs, worker, park, lock_server):
+        """As when it was stored, and the worker was told that it had not been."""
+        first = runs.begin(tasks.steady, "a")
+        call = park(tasks.steady, "a")
+        runs.open("a")
+        get(call)
+        wait_until(lambda: not held_locks())
+        lock_server.client.flushall()
+        headers = runs.entries("a")[-1]["headers"] | {"distlock_deferrals": 1}
+        del headers["distlock_ticket"]
+        worker.has_put_back(app.send_task("steady", ["a"], task_id=call.id, headers=headers), 2)
+        assert runs.started("a") == ids([first, call])
+
     def test_a_copy_that_comes_too_soon_keeps_its_place(self, runs, worker, park, no_sweep):
         first = runs.begin(tasks.long_queueing, "a")
         calls = [park(tasks.long_queueing, "a") for _ in range(2)]
@@ -163,12 +173,9 @@ class TestFaults:
     def test_a_copy_that_the_broker_loses_is_sent_again(self, runs, park, broker):
         runs.begin(tasks.queueing, "a")
         call = park(tasks.queueing, "a", queue="special")
-        app.control.cancel_consumer("special", reply=True, limit=1, timeout=30)
-        try:
+        with unattended(app, "special"):
             runs.open("a")
             wait_until(lambda: broker.client.delete("special"))
-        finally:
-            app.control.add_consumer("special", reply=True, limit=1, timeout=30)
         assert (get(call), runs.events("a")) == ("a", 2 * ONCE)
 
     @pytest.mark.parametrize("row", ["kept", "forgotten"])
@@ -268,7 +275,11 @@ class TestConcurrency:
         assert runs.most_at_once("red") == 2
 
     def test_a_burst_never_exceeds_the_limit(self, runs, worker, no_sweep):
-        calls = [tasks.export.delay("red", report) for report in range(40)]
+        runs.shut("red")
+        calls = [tasks.export.delay("red", report) for report in range(20)]
+        wait_until(lambda: waiting() == 18)
+        runs.open("red")
+        calls += [tasks.export.delay("red", report) for report in range(20, 40)]
         assert [get(call) for call in calls] == 40 * ["red"]
         assert sorted(runs.started()) == sorted(ids(calls))
         assert runs.most_at_once() <= 2

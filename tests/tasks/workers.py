@@ -50,6 +50,16 @@ def without_the_table():
             cursor.execute(f"ALTER TABLE absent RENAME TO {name}")
 
 
+@contextmanager
+def unattended(celery, queue):
+    """The one worker takes nothing from that queue meanwhile."""
+    assert celery.control.cancel_consumer(queue, reply=True, limit=1, timeout=PATIENCE)
+    try:
+        yield
+    finally:
+        celery.control.add_consumer(queue, reply=True, limit=1, timeout=PATIENCE)
+
+
 class Worker:
     def __init__(self, process, log):
         self._process, self._log = process, log
