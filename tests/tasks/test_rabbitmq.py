@@ -51,9 +51,10 @@ def queue_of(run):
 
 
 def test_waiting_calls_run_in_order_from_their_own_queues(runs, worker, tasks):
-    first = runs.begin(tasks.queueing, "a")
+    task = tasks.long_queueing
+    first = runs.begin(task, "a")
     spellings = [{}, {"queue": "special", "priority": 6}, {"queue": "special", "countdown": 1.5}]
-    calls = [worker.has_put_back(tasks.queueing.apply_async(["a"], **each)) for each in spellings]
+    calls = [worker.has_put_back(task.apply_async(["a"], **each)) for each in spellings]
     runs.open("a")
     assert [get(call) for call in calls] == 3 * ["a"]
     assert (runs.started("a"), runs.events("a")) == (ids([first, *calls]), 4 * ONCE)

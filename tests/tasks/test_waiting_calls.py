@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from celery import chain, chord
@@ -360,8 +361,8 @@ class TestCooldown:
     def test_a_follow_up_waits_it_out(self, runs, park, no_sweep):
         runs.begin(tasks.cooling_follow_up, "a")
         follow_up = park(tasks.cooling_follow_up, "a")
-        runs.open("a")
         assert tasks.cooling_follow_up.delay("a").id == follow_up.id
+        runs.open("a")
         get(follow_up)
         _, end, start, _ = runs.entries("a")
         assert start["time"] - end["time"] >= COOLDOWN
@@ -409,6 +410,14 @@ class TestOperations:
         ]
         runs.open("b")
         get(still_waiting)
+
+    def test_prune_passes_over_a_database_without_the_table(self, settings):
+        def allow_migrate(db, app_label, model_name=None, **hints):
+            return model_name != "waitingcall"
+
+        settings.DATABASE_ROUTERS = [SimpleNamespace(allow_migrate=allow_migrate)]
+        with without_the_table():
+            assert manage("prune") == "Deleted 0 fence rows.\n"
 
     def test_the_sweep_deletes_them_too(self, runs, park):
         runs.begin(tasks.queueing, "a")
