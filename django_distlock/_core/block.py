@@ -1,7 +1,6 @@
 """One ``with`` block or decorated call, from entry to exit."""
 
 import os
-from asyncio import Task
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -85,7 +84,11 @@ class Block:
         if self._transaction:
             return await self._exit_fenced(self._transaction, error)
         keepers = self._keepers()
-        io = DESTROYED if isinstance(error, GeneratorExit) and self._is_destroyed() else self._io
+        # An async generator gets GeneratorExit too, but whoever closes it can still wait.
+        is_destroyed = (
+            isinstance(error, GeneratorExit) and self._cover and self._cover.is_stranded()
+        )
+        io = DESTROYED if is_destroyed else self._io
         await release(io, self._drop_holds(keepers, succeeded=error is None))
         if error is None:
             for hold in self._holds:
@@ -120,12 +123,6 @@ class Block:
         for hold in found.values():
             _check_reentry(hold.grant, self._options)
         return found
-
-    def _is_destroyed(self) -> bool:
-        """An async generator gets GeneratorExit too, but its task can still wait."""
-        task = self._request.actor()
-        is_stranded = task is None or (isinstance(task, Task) and task.get_loop().is_closed())
-        return is_stranded and not self._io.blocking
 
     async def _exit_fenced(self, fenced: FencedTransaction, error: BaseException | None) -> None:
         free: list[Grant] = []

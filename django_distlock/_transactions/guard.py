@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_distlock._leases import confirming
-from django_distlock._leases.actors import Actor, current_actor
+from django_distlock._leases.actors import Actor, current_actor, running_loop
 from django_distlock._leases.holds import Hold, Holdings, held, holdings_of
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.releasing import release
@@ -36,10 +36,24 @@ class AsyncCover:
         self._holds = {hold.grant.name: ref(hold) for hold in holds}
         self.holdings = holds[0].holdings if holds else None
         self._is_open = True
+        self._task_has_finished = False
+        if isinstance(task := actor(), asyncio.Task):
+            task.add_done_callback(self._note_finish)
         _covers.set((*_open_covers(), self))
+
+    def _note_finish(self, task: object) -> None:
+        self._task_has_finished = True
+
+    def is_stranded(self) -> bool:
+        """Whether its task was dropped unfinished, or its loop is gone, so that it cannot await."""
+        if isinstance(task := self._actor(), asyncio.Task):
+            return task.get_loop().is_closed()
+        return task is None and not (self._task_has_finished and running_loop())
 
     def close(self) -> None:
         self._is_open = False
+        if isinstance(task := self._actor(), asyncio.Task):
+            task.remove_done_callback(self._note_finish)
         _covers.set(_open_covers())
 
     def holds(self) -> list[Hold]:

@@ -36,6 +36,26 @@ def test_each_async_generator_frees_its_own_place():
     assert held_locks() == []
 
 
+def test_a_generator_that_outlives_its_consumer_awaits_its_release(caplog):
+    async def rows():
+        async with distlock("rows"):
+            yield
+
+    async def consume():
+        generator = rows()
+        await anext(generator)
+        return generator
+
+    async def main():
+        generator = await asyncio.create_task(consume())
+        await asyncio.sleep(0)  # The loop lets go of the finished task.
+        await generator.aclose()
+        assert held_locks() == []
+
+    asyncio.run(main())
+    assert caplog.messages == []
+
+
 KEPT = distlock("report", ttl=TTL)
 
 
