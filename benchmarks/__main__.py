@@ -11,6 +11,8 @@ BENCHMARKS = {
     "locks": "chart",
     "scale": None,
     "features": None,
+    "stores": None,
+    "tasks": None,
     "orm": None,
     "hot_row": None,
     "inventory": "orders",
