@@ -42,6 +42,8 @@ def journal_of(*deliveries):
         (True, [("copy", f"{RUN}, killing"), ("copy", f"{RUN}, ended")], checker.AGAIN),
         (True, [("copy", f"{RUN}, killing")], "was lost"),
         (True, [("copy", f"{RUN}, ended"), ("first", f"{RUN}, ended")], "was started twice"),
+        (True, [("copy", f"{RUN}, killing, given back")], checker.IN_TRANSIT),
+        (True, [("first", "received, came, parked, killing, given back")], "was lost"),
         (True, [], "reached no worker"),
     ],
 )

@@ -32,7 +32,7 @@ def account_for(calls, journal):
         try:
             outcomes[_outcome(call, histories[id], dead)] += 1
         except Violation as violation:
-            steps = ", ".join(f"{each['step']} ({each['worker']})" for each in histories[id])
+            steps = ", ".join(f"{each['step']} ({each.get('worker')})" for each in histories[id])
             violations.append(f"{id} {violation}: {steps}")
     # Celery's Redis transport pops one message at a time, and only then notes that it has it.
     if outcomes[IN_TRANSIT] > len(dead):
@@ -48,12 +48,20 @@ def _outcome(call, history, dead):
         raise Violation("was started twice")
     if steps["ended"]:
         return AGAIN if steps["started"] > 1 else ONCE
-    if not call.acks_late:
-        own_steps = [each for each in history if each["step"] not in ("waking", "woken")]
-        last_steps = {each["pid"]: each["step"] for each in own_steps if each["worker"] in dead}
+    has_waited = steps["parked"] or steps["put aside"]
+    if call.acks_late:
+        # The broker had the only copy again, and no worker ever saw it.
+        for message in {each["message"] for each in history}:
+            own = [each["step"] for each in history if each["message"] == message]
+            if own[-1] == "given back" and ("leased" in own or not has_waited):
+                return IN_TRANSIT
+    else:
+        in_workers = [each for each in history if each.get("worker") in dead]
+        own = [each for each in in_workers if each["step"] not in ("waking", "woken")]
+        last_steps = {each["pid"]: each["step"] for each in own}
         if {"leased", "started"} & set(last_steps.values()):
             return CUT_SHORT
-        if last_steps and not (steps["parked"] or steps["put aside"]):
+        if last_steps and not has_waited:
             return UNPARKED
     raise Violation("was lost")
 

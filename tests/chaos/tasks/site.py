@@ -72,6 +72,9 @@ class Site:
         """As the broker's visibility timeout would, sooner or later."""
         self._unrestored.remove(name)
         options = transport_options(name) | {"visibility_timeout": 0}
+        for held in self.broker.client.hvals(options["unacked_key"]):
+            headers = json.loads(held)[0]["headers"]
+            self._note("given back", call=headers["id"], message=headers.get("message_id", "first"))
         with self._app.connection_for_write(transport_options=options) as connection:
             connection.default_channel.qos.restore_visible(num=None, interval=1)
 
