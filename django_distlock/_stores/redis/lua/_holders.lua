@@ -1,4 +1,4 @@
--- Included by the scripts: a lock's holders. docs/architecture.md describes the layout.
+-- Included by the scripts: a lock's holders. docs/formats.md describes the layout.
 -- Lua builds these functions on every run, so a script's quickest way out precedes its includes.
 --
 -- KEYS[1]  the bucket's index: a sorted set of names, scored by when their last lease ends
