@@ -242,12 +242,13 @@ def test_a_migration_that_outlasts_the_socket_timeout_is_an_outage(cluster, sett
 
 
 def test_a_release_that_a_migration_cuts_short_is_no_loss(cluster, spawn):
-    """With a waiter all its keys exist, so the script starts, and fails once it deletes one."""
+    """When all its keys exist, the script starts, and fails once it deletes one."""
     source, target, _ = cluster.nodes
     name = name_on(cluster, source)
-    lease = distlock(name).acquire()
+    lease = distlock(name, ttl=10 * PATIENCE).acquire()  # So that only the script can delete it.
     waiter = spawn(pass_through, name)
     wait_for_waiters(name, 1)
+    source.client.set(LAYOUT.swept(LAYOUT.place(name)), "")  # As a crowd of holders leaves it.
     with ThreadPoolExecutor() as threads:
         with cluster.moving(slot_of(name), target):
             release = threads.submit(lease.release)
