@@ -39,6 +39,8 @@ def journal_of(*deliveries):
         (False, [("first", "received, came, parked, killing")], "was lost"),
         (False, [("first", PARKED), ("copy", "received, came back, killing")], "was lost"),
         (False, [("copy", f"{RUN}, killing"), ("copy", f"{RUN}, ended")], "was started twice"),
+        (False, [("first", f"{RUN}, killing"), ("first", f"{RUN}, ended")], checker.UNACKNOWLEDGED),
+        (False, [("first", f"{RUN}, killing"), ("copy", f"{RUN}, ended")], "was started twice"),
         (True, [("copy", f"{RUN}, killing"), ("copy", f"{RUN}, ended")], checker.AGAIN),
         (True, [("copy", f"{RUN}, killing")], "was lost"),
         (True, [("copy", f"{RUN}, ended"), ("first", f"{RUN}, ended")], "was started twice"),

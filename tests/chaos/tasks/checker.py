@@ -7,6 +7,7 @@ from tests.chaos.tasks.app import LEASE
 
 ONCE = "ran once"
 AGAIN = "ran again, as its worker died before acknowledging the run (acks_late)"
+UNACKNOWLEDGED = "ran again, as its worker died just as it started, unacknowledged (no acks_late)"
 CUT_SHORT = "died with its worker, once started (no acks_late)"
 UNPARKED = "died with its worker, before it could wait (no acks_late)"
 IN_TRANSIT = "taken from the broker by a dying worker, which never saw it"
@@ -44,10 +45,10 @@ def _outcome(call, history, dead):
     if not history:
         return IN_TRANSIT
     steps = Counter(entry["step"] for entry in history)
-    if steps["started"] > 1 + (_runs_delivered_again(history) if call.acks_late else 0):
+    if steps["started"] > 1 + _runs_delivered_again(history, call.acks_late):
         raise Violation("was started twice")
     if steps["ended"]:
-        return AGAIN if steps["started"] > 1 else ONCE
+        return ONCE if steps["started"] == 1 else AGAIN if call.acks_late else UNACKNOWLEDGED
     has_waited = steps["parked"] or steps["put aside"]
     if call.acks_late:
         # The broker had the only copy again, and no worker ever saw it.
@@ -66,11 +67,15 @@ def _outcome(call, history, dead):
     raise Violation("was lost")
 
 
-def _runs_delivered_again(history):
-    """The broker giving back a message that only waited is no reason for a second run."""
+def _runs_delivered_again(history, acks_late):
+    """The broker giving back a message that only waited is no reason for a second run.
+
+    Without acks_late, Celery's pool starts a task while its parent acknowledges it. That excuses
+    only a call that has not waited, of which the table knows nothing.
+    """
     started, count = set(), 0
     for entry in history:
-        if entry["step"] == "started":
+        if entry["step"] == "started" and (acks_late or entry["message"] == "first"):
             started.add(entry["message"])
         count += entry["step"] == "received" and entry["message"] in started
     return count
