@@ -8,6 +8,7 @@ from celery.exceptions import TaskRevokedError
 
 from django_distlock import LockError
 from tests.support.rabbitmq import RabbitMQServer
+from tests.support.waiting import wait_until
 from tests.tasks.workers import (
     ONCE,
     another_app,
@@ -76,6 +77,8 @@ def test_without_the_table_a_twin_is_deferred_in_its_own_queue(runs, worker, tas
         runs.begin(tasks.queueing, "a")
         call = worker.has_put_back(tasks.queueing.apply_async(["a"], **route), times=2)
         runs.open("a")
+        # In Celery 5.6.3 a get() that idles for a second reconnects, and can miss an rpc:// reply.
+        wait_until(lambda: f"[{call.id}] succeeded" in worker.log())
         assert (get(call), runs.events("a")) == ("a", 2 * ONCE)
     assert queue_of(runs.entries("a")[-1]) == "special"
     assert "waits here" not in worker.log()
