@@ -18,8 +18,9 @@ MANAGE = [sys.executable, str(PROJECT / "manage.py")]
 
 
 def environment(folder, **overrides):
-    """This process's environment, less whatever could lead the demo to other servers."""
-    foreign = ("DATABASE_URL", "REDIS_URL", "DJANGO_SETTINGS_MODULE", "CELERY_", "MAKE")
+    """This process's environment, less whatever could steer make or lead to other servers."""
+    for_make = ("MAKE", "PIP_INSTALL")
+    foreign = ("DATABASE_URL", "REDIS_URL", "DJANGO_SETTINGS_MODULE", "CELERY_", *for_make)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return inherited | {"DEMO_DIR": str(folder)} | overrides
 

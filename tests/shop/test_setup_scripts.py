@@ -57,8 +57,7 @@ def test_installing_redis_prints_one_line(run, tmp_path):
 
 
 @pytest.mark.parametrize("status", [0, 3])
-def test_make_shows_what_pip_says_only_if_it_fails(tmp_path, monkeypatch, status):
-    monkeypatch.delenv("PIP_INSTALL", raising=False)  # CI sets it.
+def test_make_shows_what_pip_says_only_if_it_fails(tmp_path, status):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/pip").touch()
     (tmp_path / "bin/python").write_text(f"#!/bin/sh\necho WARNING >&2; exit {status}\n")

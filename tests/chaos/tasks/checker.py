@@ -47,8 +47,10 @@ def _outcome(call, history, dead):
     steps = Counter(entry["step"] for entry in history)
     if steps["started"] > 1 + _runs_delivered_again(history, call.acks_late):
         raise Violation("was started twice")
+    if steps["ended"] and steps["started"] > 1:
+        return AGAIN if call.acks_late else UNACKNOWLEDGED
     if steps["ended"]:
-        return ONCE if steps["started"] == 1 else AGAIN if call.acks_late else UNACKNOWLEDGED
+        return ONCE
     has_waited = steps["parked"] or steps["put aside"]
     if call.acks_late:
         # The broker had the only copy again, and no worker ever saw it.
