@@ -99,12 +99,17 @@ def crowd(count):
             await asyncio.sleep(0)
             served[0] = seen + 1
 
+    def tell_the_threads():
+        wait_for_waiters("report", count)
+        # The watcher starts once a hold is long. Wait for its report, so speed decides nothing.
+        wait_until(lambda: held_locks()[0].stack)
+        tell(sorted(thread.name for thread in threading.enumerate()))
+        hear()
+
     async def main():
         async with distlock("report"):
             tasks = [asyncio.create_task(wait()) for _ in range(count)]
-            await asyncio.to_thread(wait_for_waiters, "report", count)
-            tell(threading.active_count())
-            await asyncio.to_thread(hear)
+            await asyncio.to_thread(tell_the_threads)
         await asyncio.gather(*tasks)
 
     asyncio.run(main())
@@ -114,7 +119,8 @@ def crowd(count):
 def test_5000_waiting_tasks_cost_no_thread_or_connection(spawn, redis, settings):
     settings.CACHES = redis.caches(CONNECTION_POOL_KWARGS={"client_name": "tasks"})
     child = spawn(crowd, 5000)
-    assert child.hear() <= 6
+    daemons = ["dispatcher", "listener", "renewer", "waitingroom", "watcher"]
+    assert child.hear() == ["MainThread", "asyncio_0", *(f"distlock-{name}" for name in daemons)]
     assert sum(each["name"] == "tasks" for each in redis.client.client_list()) <= 6
     child.tell()
     assert child.result(timeout=90) == 5000
