@@ -1,6 +1,5 @@
 """The context manager, leases by hand, and re-entry."""
 
-import gc
 import os
 import pickle
 import socket
@@ -173,11 +172,13 @@ def test_releasing_a_lost_lease_raises_once():
 
 
 def test_a_dropped_lease_warns_and_expires(redis):
-    lease = distlock("report", ttl=TTL).acquire()
+    def drop_a_lease():
+        distlock("report", ttl=TTL).acquire()
+        # If the renewer is looking at the lease, the warning comes when it has done so.
+        wait_until(lambda: not held_locks())
+
     with pytest.warns(ResourceWarning, match="'report' was never released"):
-        lease = gc.collect()
-    assert lease is not None
-    wait_until(lambda: not held_locks())
+        drop_a_lease()
 
 
 @pytest.mark.filterwarnings("error")
