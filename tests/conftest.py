@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 
@@ -22,6 +23,11 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """On a busy machine, a garbage collection of all that is imported outlasts a test's lease."""
+    gc.freeze()
 
 
 def pytest_sessionfinish(session):
