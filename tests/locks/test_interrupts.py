@@ -3,7 +3,6 @@
 import gc
 import itertools
 import linecache
-import sys
 import threading
 import warnings
 from pathlib import Path
@@ -14,6 +13,7 @@ from celery.exceptions import SoftTimeLimitExceeded
 import django_distlock
 from django_distlock import distlock, held_locks
 from tests.support.holders import TTL, is_free
+from tests.support.lines import following_lines
 from tests.support.waiting import wait_until
 
 PACKAGE = str(Path(django_distlock.__file__).parent)
@@ -32,13 +32,11 @@ def interrupted_at(step, function, error):
             raise error
         return trace
 
-    sys.settrace(trace)
     try:
-        function()
+        with following_lines(trace):
+            function()
     except error:
         return True
-    finally:
-        sys.settrace(None)
     return False
 
 

@@ -1,6 +1,5 @@
 """A plain lock is kept until the transaction ends, and guards its commit."""
 
-import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +19,7 @@ from django_distlock.middleware import LockErrorMiddleware
 from django_distlock.signals import lock_lost, lock_released
 from tests.project.models import Account, Transfer
 from tests.support.holders import is_free, wait_for_waiters
+from tests.support.lines import following_lines
 from tests.support.processes import hear, tell
 from tests.support.proxy import Proxy
 from tests.transactions.steps import ON_ONE, ON_SERVERS, balance, kill_connection, loss_from, store
@@ -417,10 +417,8 @@ def test_an_autocommit_write_takes_the_same_steps_under_any_number_of_names(acco
                 lines.append(frame.f_lineno)
             return trace
 
-        with distlock(f"row:{number}" for number in range(count)):
-            sys.settrace(trace)
+        with distlock(f"row:{number}" for number in range(count)), following_lines(trace):
             store(1)
-            sys.settrace(None)
         return len(lines)
 
     assert steps_under(1) == steps_under(200) > 0
