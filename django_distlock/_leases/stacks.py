@@ -3,9 +3,11 @@
 import sys
 from asyncio import Task
 from collections.abc import Iterator
-from functools import cached_property
 from types import FrameType
 from typing import Any
+
+# Before Python 3.12, that of functools holds a mutex, which a forked child could inherit held.
+from django.utils.functional import cached_property
 
 from django_distlock._leases.grant import Grant
 from django_distlock._stores.records import Frame

@@ -2,8 +2,12 @@
 
 Sending to one takes no lock, so a signal handler may do it at any moment. ``queue`` and
 ``threading`` are looked up at each use, since gevent may patch them after this import.
+
+The process may fork at any moment, and its child can never finish what a thread had begun. So
+what these threads need is imported before they start, and they hold no mutex that a child needs.
 """
 
+import encodings.idna  # noqa: F401  A thread's first look-up of a host would import it.
 import os
 import queue
 import threading

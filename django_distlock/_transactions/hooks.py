@@ -5,6 +5,7 @@ This package relies on some of Django's private attributes, and
 until the process takes its first lock, except on MySQL: see ``Hooks.has_old_snapshot``.
 """
 
+import os
 import re
 import threading
 from collections.abc import Callable
@@ -32,7 +33,7 @@ _UNSEEN_WRITES = {"postgresql": ("copy", "copy_expert", "copy_from"), "sqlite": 
 
 _installed = False
 _unhooked: WeakSet[BaseDatabaseWrapper] = WeakSet()
-_hooking = threading.RLock()
+_mutexes: dict[int, threading.RLock] = {}  # By process id, as a fork may come while one is held.
 _this_thread = threading.local()
 # The ids of the connections that may be in a transaction, in any thread.
 _autocommit_off: set[int] = set()
@@ -42,7 +43,7 @@ def install() -> None:
     """Hook every connection, present and future: a task's lock covers commits in any thread."""
     global _installed
     if not _installed:
-        with _hooking:
+        with _hooking():
             for connection in [*_unhooked, *connections.all(initialized_only=True)]:
                 hooks_of(connection)
             _installed = True
@@ -50,11 +51,15 @@ def install() -> None:
 
 @receiver(connection_created)
 def _on_connection_created(*, connection: BaseDatabaseWrapper, **kwargs: object) -> None:
-    with _hooking:
+    with _hooking():
         if _installed or connection.vendor == "mysql":
             hooks_of(connection)
         else:
             _unhooked.add(connection)
+
+
+def _hooking() -> threading.RLock:
+    return _mutexes.setdefault(os.getpid(), threading.RLock())
 
 
 def hooks_of(connection: Any) -> "Hooks":

@@ -14,6 +14,7 @@ from celery.worker.state import revoked
 from kombu.serialization import registry  # type: ignore[attr-defined]
 
 from django_distlock._leases.inspection import evict, holders_of
+from django_distlock._stores import open_store
 from django_distlock._unique import backlog, waking
 from django_distlock._unique.admission import discard
 from django_distlock._unique.keeping import keep_claim
@@ -24,6 +25,13 @@ from django_distlock.celery.resending import waker_for
 from django_distlock.celery.sending import claim_life
 from django_distlock.celery.task import UniqueTaskMixin
 from django_distlock.conf import get_config
+
+
+@signals.worker_init.connect
+def _import_the_store(sender: Any, **kwargs: object) -> None:
+    """A thread would do it otherwise, and a child forked meanwhile would get half of it."""
+    if _unique_tasks(sender.app):
+        open_store(get_config())
 
 
 @signals.worker_process_init.connect
@@ -98,9 +106,12 @@ def _on_unknown_task(sender: Any, message: Any, **kwargs: object) -> None:
         backlog.disconnect()
 
 
+def _unique_tasks(app: Any) -> list[UniqueTaskMixin]:
+    return [task for task in app.tasks.values() if isinstance(task, UniqueTaskMixin)]
+
+
 def _start_sweeping(app: Any) -> None:
-    tasks = [task for task in app.tasks.values() if isinstance(task, UniqueTaskMixin)]
-    if tasks:
+    if tasks := _unique_tasks(app):
         lease = min(task._rules.policy.lease for task in tasks)
         waking.start_sweeping(waker_for(app, lease), [task.name for task in tasks])
 

@@ -16,6 +16,7 @@ from kombu import Exchange, Queue
 from pydantic import BaseModel
 
 from django_distlock.celery import UniqueTask
+from tests.support.imports import watch_background_imports
 
 if CONFIG := json.loads(os.environ.get("WORKER_CONFIG", "{}")):
     settings.CACHES = CONFIG["caches"]
@@ -57,6 +58,18 @@ def use_sentry():
     sentry_sdk.init(dsn="", **only)
 
 
+def prolong_background_imports():
+    """In the worker's main process. The first is left half done for ever, so a fork meets it."""
+    main, modules = os.getpid(), []
+
+    def prolong(module):
+        modules.append(module)
+        while os.getpid() == main and len(modules) > 1:
+            time.sleep(1)
+
+    watch_background_imports(prolong)
+
+
 def current_tenant():
     return tenant.get()
 
@@ -75,6 +88,8 @@ if CONFIG:
     task_prerun.connect(enter_the_tenant)
     if CONFIG.get("sentry"):
         use_sentry()
+    if CONFIG.get("slow_imports"):
+        prolong_background_imports()
 
 
 def journal():

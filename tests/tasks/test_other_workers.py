@@ -9,6 +9,7 @@ from functools import partial
 
 import pytest
 from celery import Celery
+from celery.exceptions import WorkerLostError
 
 from django_distlock import held_locks
 from django_distlock.celery import UniqueTask
@@ -85,6 +86,22 @@ def test_a_backlog_outlives_its_worker(runs, broker, lock_server, database, sett
     with start(distlock=distlock):
         assert [get(call) for call in calls] == list("bcdef")
     assert (runs.started(), waiting()) == (ids([first, *calls]), 0)
+
+
+@pytest.mark.parametrize(
+    ("database", "store"), [("sqlite", "CACHE"), ("mariadb", "DATABASE")], indirect=["database"]
+)
+def test_a_child_that_is_forked_during_the_first_message_works(
+    runs, broker, lock_server, database, settings, store
+):
+    """That message starts a thread in the main process, which has not used the store before."""
+    settings.DISTLOCK = distlock = {store: "default"}
+    arguments = (database.settings, "--concurrency=1", "--queues=forking")
+    with run_worker(broker, lock_server.caches(), *arguments, distlock=distlock, slow_imports=True):
+        runs.kill(doomed := runs.begin(tasks.plain, "a", queue="forking"))
+        with pytest.raises(WorkerLostError):
+            get(doomed)
+        assert get(tasks.plain.apply_async(["b"], queue="forking")) == "b"
 
 
 def test_with_sentry(runs, broker, lock_server, worker_database):

@@ -85,7 +85,9 @@ class Worker:
 
 
 @contextmanager
-def run_worker(broker, caches, database, *arguments, distlock=(), sentry=False, **options):
+def run_worker(
+    broker, caches, database, *arguments, distlock=(), sentry=False, slow_imports=False, **options
+):
     """`broker` also keeps the journal. Other keywords are Celery's settings."""
     urls = dict.fromkeys(["broker_url", "result_backend", "journal_url"], broker.url)
     config = {
@@ -94,6 +96,7 @@ def run_worker(broker, caches, database, *arguments, distlock=(), sentry=False, 
         "database": database,
         "distlock": dict(distlock),
         "sentry": sentry,
+        "slow_imports": slow_imports,
     }
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=info"]
     name = f"worker-{len(list(broker.folder.iterdir()))}"
