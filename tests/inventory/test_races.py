@@ -283,7 +283,8 @@ def contenders(name, here, there):
     once = Options(reference="race")
     return {
         "amend": ("amend", name, {here: 5, there: 1}, once),
-        "extend": ("extend", name, Options(expires_in=900)),
+        # Not a time from now: whether two racers get the same one is up to the clock.
+        "extend": ("extend", name, Options(expires_in=None)),
         "freeze again": ("freeze", name, {here: 3, there: 3}, Options(expires_in=900)),
         "deduct in part": ("deduct", name, {here: 2, there: 1}, once),
         "scrap": ("refund", name, {here: 1}, Options(once, restock=False)),
