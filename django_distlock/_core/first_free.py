@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 from math import inf
-from time import monotonic
 from typing import Any, TypeVar
 from weakref import ref
 
@@ -21,6 +20,7 @@ from django_distlock._leases.holds import find_hold
 from django_distlock._leases.io import IO
 from django_distlock._leases.process import this_process
 from django_distlock._stores.operations import ListHolders
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockBusy
 
 M = TypeVar("M", bound=Model)

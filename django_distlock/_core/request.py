@@ -1,7 +1,6 @@
 from asyncio import Task
 from collections.abc import Callable, Coroutine, Sequence
 from math import inf
-from time import monotonic
 from typing import Any
 from weakref import ref
 
@@ -16,6 +15,7 @@ from django_distlock._leases.grant import Grant, Terms
 from django_distlock._leases.io import IO
 from django_distlock._leases.process import this_process
 from django_distlock._stores.records import describe
+from django_distlock._support.clock import monotonic
 from django_distlock.conf import get_config
 
 # A way to get a name's lease other than by queueing for it.

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from time import monotonic
 from typing import Any
 
 from django_distlock._leases import tracing
@@ -16,6 +15,7 @@ from django_distlock._leases.releasing import abandon
 from django_distlock._leases.waiting import Waiter
 from django_distlock._stores.base import Handoff, NotDurable
 from django_distlock._stores.operations import Acquire, Busy, Operation
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockBusy, LockDeadlock, LockUnavailable
 from django_distlock.signals import lock_acquired, lock_busy, logger
 

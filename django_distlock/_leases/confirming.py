@@ -1,12 +1,12 @@
 """Asking the store, between renewals, whether leases still stand."""
 
 from collections.abc import Sequence
-from time import monotonic
 
 from django_distlock._leases.grant import Grant
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._stores.base import Chore
 from django_distlock._stores.operations import Confirm, RaiseToken
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockUnavailable
 
 # A COMMIT that waits for the store keeps its row locks meanwhile.

@@ -4,7 +4,6 @@ import threading
 import warnings
 from dataclasses import dataclass
 from math import inf
-from time import monotonic
 from typing import Any, NamedTuple
 from weakref import ref
 
@@ -13,6 +12,7 @@ from django_distlock._leases.client import Client
 from django_distlock._leases.tracing import Trace
 from django_distlock._stores.operations import Release, Transfer
 from django_distlock._stores.records import Description
+from django_distlock._support.clock import monotonic
 from django_distlock.signals import logger
 
 

@@ -5,7 +5,10 @@ so ``finish`` runs them to the end with no event loop.
 """
 
 import asyncio
+import inspect
 import queue
+import threading
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import closing, suppress
 from typing import Any, Protocol, TypeVar
@@ -108,7 +111,12 @@ class _TaskMailbox:
     async def take(self, timeout: float | None) -> Any:
         if timeout is None:
             return await self._queue.get()
-        alarm = self._loop.call_later(timeout, self._queue.put_nowait, None)
+        alarm: asyncio.TimerHandle | threading.Timer
+        if inspect.isbuiltin(time.monotonic):
+            alarm = self._loop.call_later(timeout, self._queue.put_nowait, None)
+        else:  # freezegun has stopped the loop's clock.
+            alarm = threading.Timer(timeout, self.put, [None])
+            alarm.start()
         try:
             return await self._queue.get()
         finally:

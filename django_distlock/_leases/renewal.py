@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from math import inf
-from time import monotonic
 from typing import Any
 from weakref import ref
 
@@ -11,6 +10,7 @@ from django_distlock._leases.grant import Grant, deadline_of
 from django_distlock._leases.watching import LONG_HOLD
 from django_distlock._stores.base import Session
 from django_distlock._stores.operations import Renew
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import STOP, Daemon, Inbox, NoThread, Timer
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import lock_lost, logger

@@ -1,6 +1,5 @@
 """This process's waiters: keeps their places alive, and wakes them."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from django_distlock._leases.client import Client, run_unattended
 from django_distlock._leases.grant import Terms
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.operations import Address, CheckIn
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import NoThread, Timer
 from django_distlock.exceptions import LockDeadlock, LockUnavailable
 
@@ -45,7 +45,7 @@ class WaitingRoom(Timer):
 
     def keep_place(self, waiter: Waiter, next_end: float) -> None:
         waiter.queued = True
-        self.wake_by(time.monotonic() + min(self._interval(), next_end))
+        self.wake_by(monotonic() + min(self._interval(), next_end))
         with suppress(NoThread):  # Polling will do.
             self.listener.start()
 
@@ -61,10 +61,10 @@ class WaitingRoom(Timer):
             for name, owners in by_name.items()
             for start in range(0, len(owners), _OWNERS_PER_CHECK_IN)
         ]
-        due = time.monotonic() + self._interval()
+        due = monotonic() + self._interval()
         for reply in run_unattended(self._session, check_ins, timeout=2 * _INTERVAL):
             if not isinstance(reply, LockUnavailable):
-                due = min(due, time.monotonic() + reply.next_end)
+                due = min(due, monotonic() + reply.next_end)
                 for owner in reply.called:
                     self._wake(owner, None)
         return due

@@ -10,7 +10,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from math import inf
-from time import monotonic
 from typing import Any, NamedTuple
 
 from django_distlock._leases.client import Client
@@ -23,6 +22,7 @@ from django_distlock._leases.waiting import Waiter
 from django_distlock._stores.base import Replies, unwrap
 from django_distlock._stores.operations import ListHolders, ListWaiters, Operation, Report
 from django_distlock._stores.records import Wait
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import NoThread, Timer
 from django_distlock.exceptions import LockUnavailable
 

@@ -15,6 +15,7 @@ import time
 from math import inf
 from typing import Any
 
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
@@ -94,7 +95,7 @@ class Timer(Daemon):
         raise NotImplementedError
 
     def step(self, inbox: Inbox) -> bool:
-        delay = max(0, self._due - time.monotonic())
+        delay = max(0, self._due - monotonic())
         try:
             message = inbox.get(timeout=None if delay == inf else delay)
         except queue.Empty:

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from time import monotonic
 from weakref import WeakKeyDictionary, WeakSet, ref
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -15,6 +14,7 @@ from django_distlock._leases.actors import Actor, current_actor, running_loop
 from django_distlock._leases.holds import Hold, Holdings, held, holdings_of
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.releasing import release
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockLost
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from heapq import heappop, heappush
 from math import inf
-from time import monotonic
 
 from django_distlock._stores.operations import ReadMark, Renew
 from django_distlock._stores.records import Description
+from django_distlock._support.clock import monotonic
 from django_distlock._support.durations import SHORTEST_LEASE
 from django_distlock._support.threads import Timer
 from django_distlock._unique.messages import Message, attempt, tolerating_outage

@@ -12,12 +12,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from django_distlock._leases.inspection import holders_of
 from django_distlock._stores.operations import Mark, ReadMark
 from django_distlock._stores.records import Holder
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import Timer
 from django_distlock._unique import backlog, kept_connections
 from django_distlock._unique.backlog import NoBacklog, Waiting

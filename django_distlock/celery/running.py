@@ -12,6 +12,7 @@ from celery import states
 from celery.exceptions import Ignore, Reject, TaskPredicate
 
 from django_distlock._core.lease import Lease
+from django_distlock._support.clock import monotonic
 from django_distlock._support.text import encode
 from django_distlock._unique.admission import Arrival, Run, Verdict, make_way
 from django_distlock._unique.backlog import NoBacklog
@@ -94,8 +95,8 @@ class Delivery:
         except (LockUnavailable, LockLost) as error:
             logger.warning("%s is deferred. %s", self._title(), error)
         except NoBacklog as error:
-            if Delivery._next_warning <= time.monotonic():
-                Delivery._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            if Delivery._next_warning <= monotonic():
+                Delivery._next_warning = monotonic() + _SECONDS_BETWEEN_WARNINGS
                 logger.warning(
                     "Calls wait in the broker, in no order, as their table cannot be used. "
                     "Has migrate been run? %s",

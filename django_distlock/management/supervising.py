@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from django_distlock._core.lease import Lease
 from django_distlock._leases import confirming
+from django_distlock._support.clock import monotonic
 
 _POLL = 0.02
 _CONFIRM_EVERY = 1.0  # A renewal would notice a force-release only after a third of the lease.
@@ -23,13 +24,13 @@ def supervise(command: list[str], lease: Lease, grace: float) -> int:
         group = _Group(command, os.environ | {"DISTLOCK_TOKEN": str(lease.token)})
         watch(group.id)
         try:
-            confirmed = time.monotonic()
+            confirmed = monotonic()
             while group.is_running() and not lease.lost:
                 while caught:
                     group.send(caught.pop(0))
-                if time.monotonic() - confirmed > _CONFIRM_EVERY:
+                if monotonic() - confirmed > _CONFIRM_EVERY:
                     confirming.confirm(lease._grants)
-                    confirmed = time.monotonic()
+                    confirmed = monotonic()
                 time.sleep(_POLL)
         finally:
             group.stop(grace)
@@ -61,9 +62,9 @@ class _Group:
     def stop(self, grace: float) -> None:
         if self.is_running():
             self.send(signal.SIGTERM)
-        deadline = time.monotonic() + grace
+        deadline = monotonic() + grace
         while self.is_running():
-            if time.monotonic() >= deadline:
+            if monotonic() >= deadline:
                 self.send(signal.SIGKILL)
             time.sleep(_POLL)
 

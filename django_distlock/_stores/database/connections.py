@@ -7,7 +7,6 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
-from time import monotonic
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -17,6 +16,7 @@ from django.db.backends.signals import connection_created
 from django.db.utils import load_backend
 from django.dispatch import receiver
 
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import Inbox, NoThread, Timer
 
 C = TypeVar("C", bound="Connection")

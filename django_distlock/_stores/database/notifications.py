@@ -4,12 +4,12 @@ import selectors
 from collections.abc import Callable
 from contextlib import closing, suppress
 from queue import Empty
-from time import monotonic
 from typing import Any
 
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.database.connections import Connection, Pool, open_connection
 from django_distlock._stores.database.prepared import PreparingConnection
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import STOP, Daemon, Inbox
 
 _POLL = 0.5

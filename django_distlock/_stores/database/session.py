@@ -16,6 +16,7 @@ from django_distlock._stores.database.steps import Step, reply_to, steps_of
 from django_distlock._stores.database.sweeping import Sweeper
 from django_distlock._stores.database.tables.base import TIMEOUT, Change, Table
 from django_distlock._stores.database.transitions import TRANSITIONS, release
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockUnavailable
 
 _ROWS_AT_ONCE = 200
@@ -92,12 +93,12 @@ class Session:
 
     def _settle(self, keys: list[str], pending: StepsByRow, timeout: float) -> None:
         """Some writer wins each race for a row, and the losers start again from what it wrote."""
-        give_up_at, losses = time.monotonic() + timeout, 0
+        give_up_at, losses = monotonic() + timeout, 0
         while True:
             self._apply({key: pending[key] for key in keys}, pending, timeout)
             if not (keys := [key for key in keys if key in pending]):
                 return
-            if time.monotonic() > give_up_at:
+            if monotonic() > give_up_at:
                 raise LockUnavailable(f"The database stayed too busy for {timeout:g} s.")
             if (losses := losses + 1) > _PROMPT_RETRIES:
                 time.sleep(_random.uniform(0, min(_LONGEST_PAUSE, losses / 2000)))

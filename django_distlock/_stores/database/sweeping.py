@@ -1,7 +1,7 @@
 from math import inf
-from time import monotonic
 
 from django_distlock._stores.database.tables.base import SWEEP_SIZE, Table
+from django_distlock._support.clock import monotonic
 
 _INTERVAL = 60.0
 _NEW_ROWS_PER_SWEEP = SWEEP_SIZE // 4  # So that sweeping outruns any rate of new names.

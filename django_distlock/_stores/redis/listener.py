@@ -1,4 +1,3 @@
-import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from queue import Empty
@@ -9,6 +8,7 @@ from django_distlock._stores.base import Handoff
 from django_distlock._stores.redis.layout import BUCKETS
 from django_distlock._stores.redis.scripts import TRY_PUBLISH
 from django_distlock._stores.redis.topology import FAILURES, Connection, Topology
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import STOP, Daemon, Inbox
 
 _POLL = 0.5
@@ -65,21 +65,21 @@ class Listener(Daemon):
         connection.read_response()
         self.listening = True
         self._on_change()
-        heard = last_message = time.monotonic()
+        heard = last_message = monotonic()
         while (
             self.in_own_process() and inbox.empty() and self._topology.locate(self._bucket) == node
         ):
             try:
                 reply = connection.read_response(disconnect_on_error=False)
             except TimeoutError:
-                now = time.monotonic()
+                now = monotonic()
                 if now - last_message > _RECONNECT_AFTER or now - heard > 2 * _PING_AFTER:
                     return
                 if now - heard > _PING_AFTER and self.in_own_process():
                     # Subscribing again changes nothing, but a dead connection cannot answer it.
                     connection.send_command("SUBSCRIBE", self._channel)
                 continue
-            heard = time.monotonic()
+            heard = monotonic()
             match reply:
                 case [b"message", _, payload] if payload:
                     last_message = heard

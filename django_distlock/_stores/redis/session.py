@@ -14,6 +14,7 @@ from django_distlock._stores.redis.layout import Layout
 from django_distlock._stores.redis.replies import reply_to
 from django_distlock._stores.redis.scripts import Call, milliseconds
 from django_distlock._stores.redis.topology import FAILURES, Connection, ShardSilent, Topology
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockUnavailable
 
 # The bucket is elsewhere, or on its way there. The script did not run.
@@ -140,7 +141,7 @@ class Session:
 
     def _recover(self, calls: Sequence[Call], timeout: float) -> None:
         """Try again where that can help. Every script is safe to run twice."""
-        deadline = time.monotonic() + timeout
+        deadline = monotonic() + timeout
         reconnected: set[int] = set()
         while True:
             again = []
@@ -148,7 +149,7 @@ class Session:
                 if isinstance(call.reply, exceptions.NoScriptError) and not call.send_source:
                     call.send_source = True
                 elif isinstance(call.reply, _RELOCATED):
-                    if time.monotonic() > deadline:
+                    if monotonic() > deadline:
                         continue
                 elif isinstance(call.reply, ShardSilent):
                     continue

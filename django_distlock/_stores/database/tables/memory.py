@@ -10,6 +10,9 @@ from django_distlock._stores.database.tables.base import (
     Stored,
     Table,
 )
+from django_distlock._support.clock import monotonic
+
+_EPOCH = time.time() - monotonic()  # Fixed, since a user's test may stop or move the time of day.
 
 
 class MemoryTable(Table):
@@ -21,7 +24,7 @@ class MemoryTable(Table):
         self._mutex = threading.RLock()
 
     def now_us(self) -> int:
-        return time.time_ns() // 1000
+        return int((_EPOCH + monotonic()) * 1e6)
 
     def read(self, keys: Sequence[str], timeout: float) -> tuple[int, dict[str, Stored]]:
         with self._mutex:

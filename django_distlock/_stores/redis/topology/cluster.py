@@ -1,7 +1,6 @@
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from math import inf
-from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,6 +12,7 @@ from redis.crc import key_slot
 from django_distlock._stores.redis.layout import Layout
 from django_distlock._stores.redis.topology.discovery import DISCOVERY_TIMEOUT, Discovery
 from django_distlock._stores.redis.topology.single import FAILURES, Connection, Topology
+from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import NoThread
 
 Node = tuple[str, int]

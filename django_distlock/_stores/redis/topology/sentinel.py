@@ -1,6 +1,5 @@
 from collections.abc import Hashable
 from math import inf
-from time import monotonic
 from typing import Any
 
 from redis import SSLConnection
@@ -9,6 +8,7 @@ from redis.utils import str_if_bytes
 
 from django_distlock._stores.redis.topology.discovery import Discovery
 from django_distlock._stores.redis.topology.single import Connection, Topology
+from django_distlock._support.clock import monotonic
 
 _TRUSTED_FOR = 0.25
 _PATIENCE = 0.25

@@ -1,0 +1,13 @@
+"""The clock of leases and waits.
+
+It is not ``time.monotonic``, which freezegun stops, and which on Linux stands still while the
+machine is suspended and its leases run out.
+"""
+
+import time
+from functools import partial
+
+_SOURCE = getattr(time, "CLOCK_BOOTTIME", getattr(time, "CLOCK_MONOTONIC", None))
+
+# A partial, since freezegun replaces any module's reference to the function itself.
+monotonic = partial(time.monotonic) if _SOURCE is None else partial(time.clock_gettime, _SOURCE)
