@@ -13,6 +13,7 @@ from django.urls import URLPattern, URLResolver, get_resolver
 from django.utils.module_loading import import_string
 
 from django_distlock._core.scopes import tenant_apps, uses_django_tenants
+from django_distlock._patches.wrapping import moved
 from django_distlock._stores import open_store
 from django_distlock.conf import BadSetting, get_config
 from django_distlock.middleware import LockErrorMiddleware
@@ -43,6 +44,13 @@ def check_celery(**kwargs: Any) -> Messages:
     message = f"Unique tasks need Celery 5.4 or later, and this is {celery.__version__}."
     hint = "Upgrade Celery. If you use only locks, silence this check."
     return [checks.Warning(message, hint=hint, id="distlock.W007")]
+
+
+@checks.register(_TAG)
+def check_patches(**kwargs: Any) -> Messages:
+    hint = "Upgrade django-distlock, or go back to an older release of that library."
+    message = "{} has moved, so that library can now undermine locks."
+    return [checks.Error(message.format(path), hint=hint, id="distlock.E008") for path in moved]
 
 
 @checks.register(_TAG)

@@ -3,7 +3,7 @@ from django.utils.deprecation import MiddlewareMixin
 from django.utils.translation import gettext as _
 
 from django_distlock._support.responses import ERROR_PAGE, error_response
-from django_distlock._transactions import guard
+from django_distlock._transactions import guard, hooks
 from django_distlock.exceptions import LockBusy, LockLost, LockUnavailable, NameTooLong
 from django_distlock.signals import logger
 
@@ -25,6 +25,11 @@ class LockErrorMiddleware(MiddlewareMixin):
 
     def process_request(self, request: HttpRequest) -> None:
         guard.progress.set(guard.Progress())
+
+    def process_view(self, request: HttpRequest, *args: object) -> None:
+        hooks.install()  # A view may write before the process has taken its first lock.
+        if progress := guard.progress.get():
+            progress.is_in_view = True
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         guard.progress.set(None)

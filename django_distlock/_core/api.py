@@ -10,8 +10,16 @@ from django_distlock._core.first_free import FirstFree
 from django_distlock._core.handles import Detached
 from django_distlock._core.lock import Lock
 from django_distlock._core.names import Target, Targets, flatten, name_of
-from django_distlock._core.options import DEFAULT_OPTIONS, Keywords, distlock_options, require_flags
+from django_distlock._core.options import (
+    DEFAULT_OPTIONS,
+    Default,
+    Keywords,
+    distlock_options,
+    require_flags,
+    scoped_option,
+)
 from django_distlock._core.scopes import LONGEST_FINAL_NAME, final_names
+from django_distlock._core.spellings import as_stored
 from django_distlock._leases.inspection import evict
 from django_distlock._leases.io import ASYNCIO, BLOCKING, finish
 from django_distlock._support.durations import Duration
@@ -45,11 +53,12 @@ class _Distlock:
         atomic: Run the block in a transaction that a stale holder cannot commit.
         using: The database of ``atomic``, and the one that ``refresh`` reads.
         until_commit: Keep the lock until the surrounding transaction ends. By default this is
-            on for exclusive locks and for those with a ``cooldown``.
+            on, except for a ``limit`` above 1 with no ``cooldown``.
         refresh: Reload the locked instances on entry.
         shared: Take a read lock, which other readers can join.
         limit: Let this many hold the lock at once.
         scoped: False gives one lock to all tenants, where the SCOPE setting would give one each.
+            A row has one lock for all, unless this is True.
         label: A fixed name for metrics. By default, the template or the name up to a colon.
         note: Text for operators, shown with the holder. On a decorator it is a template.
         key: On a decorator, a function of the call's arguments that returns the names.
@@ -145,7 +154,9 @@ def _is_function(value: object) -> bool:
 distlock = _Distlock()
 
 
-def force_release(name: Target, token: int | None = None, *, scoped: bool = True) -> bool:
+def force_release(
+    name: Target, token: int | None = None, *, scoped: bool | Default = Default.SETTING
+) -> bool:
     """Evict holders and serve the queue. Returns whether any was evicted.
 
     Args:
@@ -156,7 +167,7 @@ def force_release(name: Target, token: int | None = None, *, scoped: bool = True
     """
     if token is not None and type(token) is not int:
         raise TypeError(f"token must be a whole number, as held_locks() gives it, not {token!r}.")
-    require_flags(scoped=scoped)
     text = name_of(name, LONGEST_FINAL_NAME)
-    (final,) = final_names([text], scoped)
+    stored, _absent = as_stored([text], [name] if isinstance(name, Model) else [])
+    (final,) = final_names(stored, scoped_option(scoped))
     return bool(evict(final, token) or (token is not None and final != text and evict(text, token)))

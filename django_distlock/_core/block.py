@@ -5,19 +5,26 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, router
+from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
 from django_distlock._core.lease import BlockLease, Lease
+from django_distlock._core.names import row_named
 from django_distlock._core.options import Options
 from django_distlock._core.request import Request
+from django_distlock._core.rows import databases_of, require_one_database
+from django_distlock._core.scopes import given_name
+from django_distlock._core.spellings import as_stored
 from django_distlock._leases.actors import borrowing_thread
 from django_distlock._leases.grant import Grant, Successor
 from django_distlock._leases.holds import Hold, find_hold, held
 from django_distlock._leases.io import DESTROYED, IO, finish
 from django_distlock._leases.releasing import release
+from django_distlock._patches import routers
+from django_distlock._support.fresh_reads import FreshReads
 from django_distlock._transactions import guard, hooks
+from django_distlock._transactions.fence import require_current_snapshot
 from django_distlock._transactions.fenced import FencedTransaction
 from django_distlock.exceptions import LockBusy, LockError, LockLost
 
@@ -27,6 +34,7 @@ R = TypeVar("R")
 class Block:
     _transaction: FencedTransaction | None = None
     _cover: guard.AsyncCover | None = None
+    _fresh_reads: FreshReads | None = None
     _lent: Sequence[Hold] = ()
     _commits_before = _rollbacks_before = 0
 
@@ -39,6 +47,7 @@ class Block:
     async def enter(self) -> Lease:
         io, request, options, holds = self._io, self._request, self._options, self._holds
         hooks.install()
+        fresh_reads = self._check_databases()
         fenced = self._new_fenced_transaction() if options.atomic else None
         try:
             reentered = self._reentered_holds() if held and not request.source else {}
@@ -57,6 +66,9 @@ class Block:
             holdings = holds[0].holdings
             self._commits_before, self._rollbacks_before = holdings.commits, holdings.rollbacks
         try:
+            if fresh_reads:
+                self._fresh_reads = fresh_reads
+                fresh_reads.__enter__()
             if not io.blocking:
                 self._cover = guard.AsyncCover(request.actor, holds)
             elif thread := borrowing_thread(request.actor()):
@@ -77,6 +89,8 @@ class Block:
     async def exit(self, error: BaseException | None) -> None:
         if self._request.process.client.pid != os.getpid():  # A fork leaves its parent's block.
             return
+        if self._fresh_reads:
+            self._fresh_reads.__exit__()
         if self._cover:
             self._cover.close()
         for hold in self._lent:
@@ -109,6 +123,33 @@ class Block:
         finish(self.exit(None))
         return result
 
+    def _check_databases(self) -> FreshReads | None:
+        """Refuse a block that could not protect its rows, and say where it must read."""
+        request, options = self._request, self._options
+        names = [given_name(name) for name in request.names]
+        is_about_rows = options.atomic or options.refresh or any(map(row_named, names))
+        if not is_about_rows:
+            return FreshReads() if options.kind in ("exclusive", "shared") else None
+        homes = databases_of(names, request.instances)
+        if options.atomic or options.using:
+            require_one_database(homes, options.using)
+            homes = {options.using or DEFAULT_DB_ALIAS}
+        for alias in (homes or [DEFAULT_DB_ALIAS]) if self._io.blocking else ():
+            require_current_snapshot(connections[alias])
+        if router.routers:
+            routers.install()
+        return FreshReads(homes)
+
+    def _check_spellings(self) -> None:
+        """A row that was absent may have appeared under another spelling, and another lock."""
+        request = self._request
+        stored, _absent = as_stored(list(request.absent), request.instances, self._options.using)
+        if others := sorted(set(stored) - set(request.absent)):
+            raise LockError(
+                f"The row {others[0]!r} was created while its key was locked in another spelling, "
+                "so the block was rolled back. Spell the key one way, or try again."
+            )
+
     def _new_fenced_transaction(self) -> FencedTransaction:
         if not self._io.blocking:
             raise TypeError(
@@ -129,6 +170,8 @@ class Block:
         try:
             try:
                 if error is None:
+                    if self._request.absent and not fenced.connection.needs_rollback:
+                        self._check_spellings()
                     fenced.confirm()
             except BaseException as refusal:
                 error = refusal
@@ -168,7 +211,11 @@ class Block:
                 error.rolled_back = undone
 
     def _keepers(self) -> list[BaseDatabaseWrapper]:
-        return hooks.open_transactions() if self._options.until_commit and self._io.blocking else []
+        if not self._options.until_commit:
+            return []
+        if self._cover:
+            return [each for each in self._cover.enclosing if hooks.in_transaction(each)]
+        return hooks.open_transactions() if self._io.blocking else []
 
     def _drop_holds(
         self, keepers: Sequence[BaseDatabaseWrapper], succeeded: bool = False
@@ -224,7 +271,8 @@ def _check_reentry(grant: Grant, wanted: Options) -> None:
     if not allowed:
         raise LockError(
             f"{grant.name!r} is held here as a {kind} lock, and cannot be upgraded: "
-            "it would wait for itself. Take the stronger lock first."
+            "it would wait for itself. Take the stronger lock first. Or, if the first block has "
+            "ended and its lock is only kept until the commit, give that block until_commit=False."
         )
 
 

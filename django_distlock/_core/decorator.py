@@ -13,7 +13,6 @@ from django_distlock._core.name_templates import NameTemplate, bind, signature_o
 from django_distlock._core.names import flatten, name_of
 from django_distlock._core.options import LONGEST_NOTE, Options
 from django_distlock._core.request import Request
-from django_distlock._core.scopes import final_names
 from django_distlock._leases.io import ASYNCIO, BLOCKING, finish
 from django_distlock.exceptions import LockBusy
 
@@ -83,8 +82,7 @@ class _Recipe:
         if options.key:
             targets = list(flatten((options.key(*args, **kwargs),)))
         instances += [each for each in targets if isinstance(each, Model)]
-        names = final_names(sorted({name_of(target) for target in targets}), options.scoped)
-        return Request(names, options, self._site, instances)
+        return Request.for_names(sorted(set(map(name_of, targets))), options, self._site, instances)
 
 
 def _title_of(function: Any, original: Any) -> str:

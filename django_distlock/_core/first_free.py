@@ -13,20 +13,21 @@ from django_distlock._core.entries import Entry, Frame
 from django_distlock._core.lock import _ContextManager
 from django_distlock._core.options import Keywords, Options, distlock_options
 from django_distlock._core.request import Request
-from django_distlock._core.rows import keys_by_name, primary_of
-from django_distlock._core.scopes import final_names, in_scope
+from django_distlock._core.rows import names_and_keys, primary_of
+from django_distlock._core.scopes import final_names
 from django_distlock._leases.actors import current_actor
 from django_distlock._leases.holds import find_hold
 from django_distlock._leases.io import IO
 from django_distlock._leases.process import this_process
 from django_distlock._stores.operations import ListHolders
 from django_distlock._support.clock import monotonic
+from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.exceptions import LockBusy
 
 M = TypeVar("M", bound=Model)
 
 # The first batch is enough for a small pool of workers. Each further one is twice as large.
-FIRST_BATCH, LARGEST_BATCH = 16, 512
+FIRST_BATCH = 16
 _POLL = 0.1
 
 
@@ -71,41 +72,40 @@ class _Search:
         self.met_rows = False
 
     async def run(self) -> tuple[Block, Any] | None:
-        passed: list[Any] = []
+        passed: set[str] = set()
         size = FIRST_BATCH
         while True:
-            # An offset would skip rows, since others finish those ahead of it meanwhile.
-            rest = self._rows.exclude(pk__in=passed) if passed else self._rows
-            batch = await self._io.run(partial(keys_by_name, rest, size), uses_orm=True)
-            self.met_rows = bool(passed or batch)
-            if not batch:
-                return None
-            for name, key in (await self._not_held(batch)).items():
+            # From the start: an offset would skip rows, since others finish those ahead of it.
+            rows = await self._io.run(partial(self._first_rows, size), uses_orm=True)
+            self.met_rows = bool(passed or rows)
+            batch = {name: key for name, key in rows if name not in passed}
+            for name in await self._not_held(list(batch)):
                 try:
-                    return await self._take(name, key)
+                    return await self._take(name, batch[name])
                 except LockBusy:
                     continue
                 except _NoLongerMatches:  # Others are ahead, so the rest of the batch is old too.
-                    passed.append(key)
+                    passed.add(name)
                     break
             else:
-                passed += batch.values()
-                size = min(2 * size, LARGEST_BATCH)
+                if len(rows) < size:
+                    return None
+                passed.update(batch)
+                size *= 2
 
-    async def _not_held(self, batch: dict[str, Any]) -> dict[str, Any]:
+    def _first_rows(self, count: int) -> list[tuple[str, Any]]:
+        """Their final names and their keys."""
+        with FreshReads():
+            rows = names_and_keys(self._rows, count)
+        return [(final_names([name], self._options.scoped)[0], key) for name, key in rows]
+
+    async def _not_held(self, names: list[str]) -> list[str]:
         """One question about all of them spares an attempt for each worker that is ahead."""
-        options, actor = self._options, current_actor()
-        keys = await in_scope(self._io, self._by_final_name, batch)
-        taken = set()
-        if options.limit == 1:  # Otherwise a holder may leave room.
-            holders = await self._io.ask(this_process().client, ListHolders(list(keys)))
+        actor, taken = current_actor(), set()
+        if names and self._options.limit == 1:  # Otherwise a holder may leave room.
+            holders = await self._io.ask(this_process().client, ListHolders(names, reports=False))
             taken = {holder.name for holder in holders}
-        return {
-            name: key for name, key in keys.items() if not (name in taken or find_hold(actor, name))
-        }
-
-    def _by_final_name(self, batch: dict[str, Any]) -> dict[str, Any]:
-        return {final_names([name], self._options.scoped)[0]: key for name, key in batch.items()}
+        return [name for name in names if not (name in taken or find_hold(actor, name))]
 
     async def _take(self, name: str, key: Any) -> tuple[Block, Any]:
         block = Block(self._io, Request([name], self._options, self._site))
@@ -129,5 +129,13 @@ def _checked(queryset: Any) -> QuerySet[Any]:
         raise TypeError(
             "first_free reads each row again by its key, so it needs a queryset of instances "
             "that can still be filtered: no slice, union() or values()."
+        )
+    if rows.query.distinct_fields or any(
+        getattr(part, "contains_over_clause", False)
+        for part in (rows.query.where, *rows.query.annotations.values())
+    ):
+        raise TypeError(
+            "first_free reads each row again alone, which would change what distinct(*fields) or "
+            "a window function gives. Put that in a subquery: filter(pk__in=...)."
         )
     return rows  # type: ignore[no-any-return]

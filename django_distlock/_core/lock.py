@@ -1,7 +1,7 @@
 """What ``distlock(...)`` returns."""
 
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from types import FrameType
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -16,7 +16,7 @@ from django_distlock._core.lease import Lease
 from django_distlock._core.names import name_of
 from django_distlock._core.options import Options
 from django_distlock._core.request import Request
-from django_distlock._core.scopes import final_names, in_scope
+from django_distlock._core.scopes import in_scope
 from django_distlock._leases.actors import current_actor
 from django_distlock._leases.holds import find_hold
 from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
@@ -29,8 +29,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Given = TypeVar("Given")
 
+_ENTERS_FOR_OTHERS = ("contextlib", "unittest.case", "unittest.async_case")
+
 
 def site_of(frame: FrameType) -> str:
+    while frame.f_back and frame.f_globals.get("__name__") in _ENTERS_FOR_OTHERS:
+        frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
@@ -125,19 +129,18 @@ class Lock(_ContextManager[Lease]):
         holds = (find_hold(current_actor(), name) for name in self._final_names())
         return all(hold and not hold.grant.lost for hold in holds)
 
-    def _final_names(self) -> list[str]:
+    def _final_names(self) -> Sequence[str]:
+        return self._request("").names
+
+    def _request(self, site: str) -> Request:
         if self._options.key or self._options.on_busy:
             raise TypeError("key= and on_busy= work only where distlock decorates a function.")
         if self._targets is None:
             raise TypeError("distlock() needs a name, unless it decorates a function.")
-        return self._names if self._detached else final_names(self._names, self._options.scoped)
-
-    def _request(self, site: str) -> Request:
-        names, instances = self._final_names(), []
-        if self._options.refresh:
-            instances = [each for each in self._targets or () if isinstance(each, Model)]
-        source = self._detached.take_over if self._detached else None
-        return Request(names, self._options, site, instances, source)
+        if self._detached:
+            return Request(self._names, self._options, site, (), self._detached.take_over)
+        instances = [each for each in self._targets if isinstance(each, Model)]
+        return Request.for_names(self._names, self._options, site, instances)
 
     async def _locked(self, io: IO) -> bool:
         questions = [IsHeld(name) for name in await in_scope(io, self._final_names)]

@@ -1,13 +1,15 @@
 """Turns what callers pass into lock names. Names are a stored format."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+from django.apps import apps
 from django.core.exceptions import ValidationError
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from django_distlock.exceptions import NameTooLong
 
@@ -22,7 +24,9 @@ def flatten(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """Accept the targets as arguments, or as one list, queryset or other iterable."""
     if len(arguments) == 1:
         only = arguments[0]
-        if not isinstance(only, (str, bytes, Model)) and _is_collection(only):
+        if isinstance(only, QuerySet):
+            arguments = _first_rows(only)
+        elif not isinstance(only, (str, bytes, Model)) and _is_collection(only):
             arguments = tuple(islice(only, MOST_NAMES + 1))
     if len(arguments) > MOST_NAMES:
         raise ValueError(f"One call can lock up to {MOST_NAMES:,} names.")
@@ -50,6 +54,46 @@ def name_of(target: object, longest: int = LONGEST_NAME) -> str:
 def label_of(name: str) -> str:
     """The part before the first colon, which for an instance is its model."""
     return name.partition(":")[0]
+
+
+class Row(NamedTuple):
+    model: type[Model]
+    keys: list[Any]
+
+    @property
+    def pk(self) -> Any:
+        return tuple(self.keys) if len(self.keys) > 1 else self.keys[0]
+
+
+def row_named(name: str) -> Row | None:
+    """The row that has this name, whether it came from an instance or was written as text."""
+    label, _, text = name.partition(":")
+    if not (text and "." in label):
+        return None
+    app, _, model_name = label.partition(".")
+    model: Any = apps.all_models.get(app, {}).get(model_name)
+    if not model:
+        return None
+    fields, parts = model._meta.pk_fields, [text]
+    if len(fields) > 1:
+        parts = [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"(?s)(?:\\.|[^,])+", text)]
+    try:
+        return Row(model, [_key_from(*pair) for pair in zip(fields, parts, strict=True)])
+    except (TypeError, ValidationError, ValueError):
+        return None
+
+
+def _key_from(field: Any, text: str) -> Any:
+    is_binary = field.get_internal_type() == "BinaryField"
+    return bytes.fromhex(text) if is_binary else field.to_python(text)
+
+
+def _first_rows(queryset: Any) -> tuple[Any, ...]:
+    """The queryset keeps them, so that the block goes through the very rows that are locked."""
+    rows = list(queryset[: MOST_NAMES + 1])
+    if len(rows) <= MOST_NAMES and queryset._result_cache is None:
+        queryset._result_cache, queryset._prefetch_done = rows, True
+    return tuple(rows)
 
 
 def _is_collection(value: object) -> bool:

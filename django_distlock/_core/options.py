@@ -17,7 +17,7 @@ _HIGHEST_LIMIT = 1_000_000
 
 
 class Default(Enum):
-    """Stands for the setting where None has a meaning of its own."""
+    """Stands for an option that is left out, where None means something else or is refused."""
 
     SETTING = "setting"
 
@@ -54,7 +54,7 @@ class Options:
     using: str | None
     until_commit: bool
     refresh: bool
-    scoped: bool
+    scoped: bool | None  # None is all but rows.
     label: str | None
     note: str
     key: Callable[..., Targets] | None
@@ -75,20 +75,15 @@ def distlock_options(
     refresh: bool = False,
     shared: bool = False,
     limit: int | None = None,
-    scoped: bool = True,
+    scoped: bool | Default = Default.SETTING,
     label: str | None = None,
     note: str | None = None,
     key: Callable[..., Targets] | None = None,
     on_busy: Callable[..., Any] | None = None,
 ) -> Options:
-    require_flags(
-        renew=renew,
-        atomic=atomic,
-        until_commit=until_commit,
-        refresh=refresh,
-        shared=shared,
-        scoped=scoped,
-    )
+    require_flags(renew=renew, atomic=atomic, refresh=refresh, shared=shared)
+    if until_commit is not None:
+        require_flags(until_commit=until_commit)
     if limit is not None:
         if not isinstance(limit, int) or isinstance(limit, bool):
             raise TypeError(f"limit must be a whole number, not {limit!r}.")
@@ -120,9 +115,9 @@ def distlock_options(
         rest,
         atomic,
         using,
-        (alone or bool(rest)) if until_commit is None else until_commit,
+        bool(alone or shared or rest) if until_commit is None else until_commit,
         refresh,
-        scoped,
+        scoped_option(scoped),
         label,
         "" if note is None else _note(note),
         key,
@@ -132,8 +127,15 @@ def distlock_options(
 
 def require_flags(**flags: object) -> None:
     for option, value in flags.items():
-        if value not in (True, False, None):  # shared="no" would be true.
+        if value not in (True, False):  # shared="no" would be true, and renew=None false.
             raise TypeError(f"{option} must be True or False, not {value!r}.")
+
+
+def scoped_option(scoped: bool | Default) -> bool | None:
+    if isinstance(scoped, Default):
+        return None
+    require_flags(scoped=scoped)
+    return scoped
 
 
 def _note(value: object) -> str:

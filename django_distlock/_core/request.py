@@ -8,7 +8,8 @@ from django.db.models import Model
 
 from django_distlock._core.names import label_of
 from django_distlock._core.options import Default, Options
-from django_distlock._core.scopes import given_name
+from django_distlock._core.scopes import final_names, given_name
+from django_distlock._core.spellings import as_stored
 from django_distlock._leases.acquiring import acquire
 from django_distlock._leases.actors import current_actor
 from django_distlock._leases.grant import Grant, Terms
@@ -30,6 +31,7 @@ class Request:
         "_give_up_at",
         "_site",
         "_thread",
+        "absent",
         "actor",
         "instances",
         "names",
@@ -53,6 +55,7 @@ class Request:
         config, actor = get_config(), current_actor()
         wait = config.wait if options.wait is Default.SETTING else options.wait
         self.names = names
+        self.absent: Sequence[str] = ()  # Rows with loose keys, whose spelling is not known yet.
         self.options = options
         self.instances = instances
         self.source = source
@@ -63,6 +66,16 @@ class Request:
         self._site = site
         self._details = {"note": options.note} | details if options.note else details
         self._give_up_at = inf if wait is None else monotonic() + wait
+
+    @classmethod
+    def for_names(
+        cls, given: list[str], options: Options, site: str, instances: Sequence[Model]
+    ) -> "Request":
+        """From names as the caller gave them. It may make a query."""
+        stored, absent = as_stored(given, instances, options.using)
+        request = cls(final_names(stored, options.scoped), options, site, instances)
+        request.absent = absent
+        return request
 
     def obtain(self, io: IO, name: str) -> Coroutine[Any, Any, Grant]:
         if self.source:

@@ -12,7 +12,7 @@ from django.core.signals import setting_changed
 from django.db import connections
 from django.dispatch import receiver
 
-from django_distlock._core.names import LONGEST_NAME, label_of
+from django_distlock._core.names import LONGEST_NAME, row_named
 from django_distlock._leases.actors import running_loop
 from django_distlock._leases.io import IO
 from django_distlock.conf import get_config
@@ -25,21 +25,20 @@ LONGEST_FINAL_NAME = LONGEST_NAME + 3 * _LONGEST_SCOPE + 2
 _SCOPED = re.compile(r"@[^/]*/")
 
 
-def final_names(names: list[str], scoped: bool) -> list[str]:
-    """Takes and gives them sorted: one order for all, so that several names cannot deadlock."""
+def final_names(names: list[str], scoped: bool | None = None) -> list[str]:
+    """Takes and gives them sorted: one order for all, so that several names cannot deadlock.
+
+    By default the scope applies to all but the names of rows.
+    """
     if get_config().scope is None:
         return names
-    if scoped and running_loop() and uses_django_tenants():
-        raise SynchronousOnlyOperation(
-            "django-tenants does not show the tenant to async code, so the lock's scope is "
-            "unknown here. Use the async form, or sync_to_async."
-        )
-    scope = current_scope().replace("%", "%25").replace("/", "%2F") if scoped else ""
-    return sorted(_final_name(name, scope) for name in names)
+    scope_for = cache(partial(_scope_for, scoped))
+    models = [row and row.model for row in map(row_named, names)]
+    return sorted(map(_final_name, names, map(scope_for, models)))
 
 
 async def in_scope(io: IO, function: Callable[..., T], *args: Any) -> T:
-    """Call what needs final names: in a thread, if the scope cannot be read on the event loop."""
+    """Call what needs final names: in a thread, if they cannot be found on the event loop."""
     try:
         return function(*args)
     except SynchronousOnlyOperation:
@@ -76,6 +75,7 @@ def uses_django_tenants() -> bool:
     return apps.apps_ready and apps.is_installed("django_tenants")
 
 
+@cache
 def tenant_apps() -> set[str]:
     """The labels of the apps whose tables django-tenants makes anew for each tenant."""
     from django_tenants.utils import get_public_schema_name, has_multi_type_tenants
@@ -100,21 +100,27 @@ def _current_schema() -> str:
     return "" if schema == get_public_schema_name() else schema
 
 
+def _scope_for(scoped: bool | None, model: Any) -> str:
+    """A row has one lock, whoever asks."""
+    has_schemas = uses_django_tenants()
+    if model and has_schemas:
+        read = _current_schema if model._meta.app_label in tenant_apps() else None
+    else:
+        read = current_scope if (not model if scoped is None else scoped) else None
+    if read and has_schemas and running_loop():
+        raise SynchronousOnlyOperation(
+            "django-tenants does not show the tenant to async code, so the lock's scope is "
+            "unknown here. Use the async form, or sync_to_async."
+        )
+    return read().replace("%", "%25").replace("/", "%2F") if read else ""
+
+
 def _final_name(name: str, scope: str) -> str:
-    if scope and label_of(name) not in _shared_models():
+    if scope:
         return f"@{scope}/{name}"
     return f"@/{name}" if name.startswith("@") else name  # It must not pass for a tenant's.
 
 
-@cache
-def _shared_models() -> frozenset[str]:
-    """A row that all tenants see must have one lock, however its name was arrived at."""
-    if not uses_django_tenants():
-        return frozenset()
-    own = tenant_apps()
-    return frozenset(m._meta.label_lower for m in apps.get_models() if m._meta.app_label not in own)
-
-
 @receiver(setting_changed)
-def _forget_shared_models(**kwargs: object) -> None:
-    _shared_models.cache_clear()
+def _forget_tenant_apps(**kwargs: object) -> None:
+    tenant_apps.cache_clear()

@@ -10,11 +10,13 @@ from django_distlock._leases import tracing
 from django_distlock._leases.actors import running_loop
 from django_distlock._leases.grant import Grant, Terms, ending
 from django_distlock._leases.io import IO
+from django_distlock._leases.long_waits import LONG_WAIT
 from django_distlock._leases.process import Process
 from django_distlock._leases.releasing import abandon
 from django_distlock._leases.waiting import Waiter
 from django_distlock._stores.base import Handoff, NotDurable
 from django_distlock._stores.operations import Acquire, Busy, Operation
+from django_distlock._stores.records import Holder
 from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockBusy, LockDeadlock, LockUnavailable
 from django_distlock.signals import lock_acquired, lock_busy, logger
@@ -84,7 +86,8 @@ async def _win(
 ) -> tuple[int, float]:
     """Return the token, and a time no later than the start of its lease."""
     room, lease, mailbox = process.waiting_room, terms.first_lease, io.mailbox()
-    has_queued, slow_grants = False, 0
+    asked, slow_grants = monotonic(), 0
+    waited_for: Holder | None = None  # The holder when it joined the queue.
     obstacle: LockBusy | None = None  # Why waiting is of no use. One last try leaves the queue.
     # Registered before asking, as a hand-off can arrive ahead of the reply.
     waiter = room.waiters[owner] = Waiter(name, terms, mailbox.put)
@@ -104,21 +107,21 @@ async def _win(
                     raise LockUnavailable(f"{title} answers too slowly for a lease of {lease:g} s.")
                 continue
             if isinstance(reply, LockUnavailable):
-                if not (address and has_queued) or isinstance(reply, NotDurable):
+                if not (address and waited_for) or isinstance(reply, NotDurable):
                     raise reply
                 # Otherwise perhaps a failover. The next check-in that gets through will wake us.
             elif instead:
                 raise Refused(reply)
-            elif reply.holder:
+            elif not address:
                 if isinstance(obstacle, LockDeadlock):
                     logger.warning("%s", obstacle)  # on_busy or a retry may swallow the error.
                 raise obstacle or LockBusy(name, reply.holder.describe_hold())
             elif io.blocking and (obstacle := _blocked_task(process, name, terms)):
                 continue
 
-            if not has_queued:
+            if not waited_for:
                 process.watcher.watch_wait(waiter)
-            has_queued = True
+                waited_for = reply.holder
             room.keep_place(waiter, reply.next_end if isinstance(reply, Busy) else inf)
             patience = None if give_up_at == inf else max(0.0, give_up_at - monotonic())
             handoff: Handoff | LockDeadlock | None = await mailbox.take(patience)
@@ -133,6 +136,8 @@ async def _win(
     finally:
         del room.waiters[owner]
         obstacle = handoff = None  # Or the error's traceback would refer back to it.
+        if waited_for and (waited := monotonic() - asked) > LONG_WAIT:
+            process.long_waits.note(name, terms.label, waited, waited_for)
 
 
 def _blocked_task(process: Process, name: str, terms: Terms) -> LockBusy | None:

@@ -5,7 +5,7 @@ at work, and to leave in time. Each process judges only its own waiters, and all
 waiter gives way if it would be in a cycle even after every younger one had given way.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
@@ -39,12 +39,19 @@ def confirmed_deadlocks(
     view showed too is believed, and only of waiters that have checked in since.
     """
     found: dict[str, LockDeadlock] = {}
-    stuck = _stuck(view)
-    if suspects := [stuck[owner].waiter for owner in owners if owner in stuck]:
-        for before in earlier:
-            steady = _steady_part(before, view)
-            for waiter in suspects:
-                if waiter.owner not in found and (error := _deadlock_of(waiter, steady)):
+    suspects = _stuck(view, _waiters_in(view)).keys() & owners
+    for before in earlier if suspects else ():
+        steady = _steady_part(before, view)
+        stuck = _stuck(steady, _waiters_in(steady))
+        waiters = [stuck[owner].waiter for owner in suspects if owner in stuck]
+        # Youngest first, so that each step only has to free more of those that are left.
+        for waiter in sorted(waiters, key=_age, reverse=True):
+            if waiter.owner in stuck:
+                elders = [
+                    each.waiter for each in stuck.values() if _age(each.waiter) <= _age(waiter)
+                ]
+                stuck = _stuck(steady, elders)
+                if waiter.owner not in found and (error := _deadlock_of(waiter, stuck)):
                     found[waiter.owner] = error
     return found
 
@@ -62,22 +69,30 @@ def _steady_part(before: View, after: View) -> View:
     return steady
 
 
-def _stuck(view: View, youngest: QueuedCaller | None = None) -> dict[str, _Obstacle]:
-    """Suppose that all are stuck, then free whoever could enter, until nobody else could."""
-    waiters = (waiter for contest in view.values() for waiter in contest.queue)
-    owners = {each.owner for each in waiters if not youngest or _age(each) <= _age(youngest)}
-    while True:
-        stuck = {}
-        for holders, queue in view.values():
-            staying, refused = [held for held in holders if held._waiting_as in owners], None
-            for waiter in queue if staying else ():
-                # The queue is fair, so nobody passes a waiter for whom there is no room.
-                refused = refused or (None if _has_room(waiter, staying) else waiter)
-                if refused and waiter.owner in owners:
-                    stuck[waiter.owner] = _Obstacle(waiter, staying, refused)
-        if len(stuck) == len(owners):
-            return stuck
-        owners = set(stuck)
+def _waiters_in(view: View) -> list[QueuedCaller]:
+    return [waiter for contest in view.values() for waiter in contest.queue]
+
+
+def _stuck(view: View, waiters: list[QueuedCaller]) -> dict[str, _Obstacle]:
+    """Suppose that these are stuck, then free whoever could enter, until nobody else could."""
+    owners, held_by = {waiter.owner for waiter in waiters}, defaultdict(list)
+    for name, contest in view.items():
+        for held in contest.holders:
+            held_by[held._waiting_as].append(name)
+    stuck, changed = {}, set(view)
+    while changed:
+        holders, queue = view[changed.pop()]
+        staying, refused = [held for held in holders if held._waiting_as in owners], None
+        for waiter in queue:
+            # The queue is fair, so nobody passes a waiter for whom there is no room.
+            if staying and not (refused or _has_room(waiter, staying)):
+                refused = waiter
+            if refused:
+                stuck[waiter.owner] = _Obstacle(waiter, staying, refused)
+            elif waiter.owner in owners:
+                owners.remove(waiter.owner)
+                changed.update(held_by[waiter.owner])
+    return {owner: obstacle for owner, obstacle in stuck.items() if owner in owners}
 
 
 def _age(waiter: QueuedCaller) -> tuple[int, str]:
@@ -88,9 +103,8 @@ def _has_room(waiter: QueuedCaller, holders: list[Holder]) -> bool:
     return holders[0].kind == waiter.kind and len(holders) < (waiter.limit or inf)
 
 
-def _deadlock_of(waiter: QueuedCaller, view: View) -> LockDeadlock | None:
+def _deadlock_of(waiter: QueuedCaller, stuck: dict[str, _Obstacle]) -> LockDeadlock | None:
     """With the shortest cycle. One that merely waits behind a deadlock is in none."""
-    stuck = _stuck(view, youngest=waiter)
     paths: deque[tuple[str, list[tuple[str, str]]]] = deque([(waiter.owner, [])])
     reached = {waiter.owner}
     while paths and waiter.owner in stuck:

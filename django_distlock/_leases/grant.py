@@ -2,6 +2,7 @@ import os
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
@@ -63,6 +64,7 @@ class Grant:
         "final_deadline",
         "greenlet",
         "name",
+        "on_loss",
         "owner",
         "renew_at",
         "started",
@@ -89,6 +91,7 @@ class Grant:
         self.thread = threading.get_ident()
         self.greenlet = ref(gevent.getcurrent()) if (gevent := sys.modules.get("gevent")) else None
         self.trace: Trace | None = None
+        self.on_loss: Callable[[], None] | None = None
         self._lost = False
         self._loss_unreported = [True]
         self._registry: dict[str, ref[Grant]] = {}
@@ -108,6 +111,8 @@ class Grant:
 
     def mark_lost(self) -> None:
         self._lost = True
+        if self.on_loss:
+            self.on_loss()
 
     def join(self, registry: dict[str, "ref[Grant]"]) -> None:
         """Weakly, so that a lease which its holder dropped, say on an interrupt, runs out."""

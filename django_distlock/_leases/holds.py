@@ -2,21 +2,28 @@
 
 import os
 import threading
+from math import inf
 from weakref import ref
 
 from django_distlock._leases.actors import Actor
 from django_distlock._leases.grant import Grant
 
+TRUSTED_FOR = 0.1  # How long writes in autocommit go by one answer of the store.
+
 
 class Holdings:
     """One actor's holds, and how many commits and rollbacks there have been under them."""
 
-    __slots__ = ("commits", "key", "rollbacks", "slots")
+    __slots__ = ("commits", "key", "rollbacks", "slots", "trusted_until")
 
     def __init__(self, key: tuple[int, ref[Actor]]) -> None:
         self.key = key
         self.commits = self.rollbacks = 0
         self.slots: dict[str, ref[Hold]] = {}
+        self.trusted_until = inf  # Until then, none of the leases needs a look.
+
+    def doubt(self) -> None:
+        self.trusted_until = -inf
 
     def holds(self) -> list["Hold"]:
         return [hold for weak in list(self.slots.values()) if (hold := _alive(weak()))]
@@ -50,6 +57,9 @@ class Hold:
         key = (grant.client.pid, grant.terms.actor)
         self.holdings = holdings = held.get(key) or Holdings(key)
         self._commits_before = holdings.commits
+        answered = grant.started + TRUSTED_FOR
+        holdings.trusted_until = min(holdings.trusted_until, answered, grant.deadline)
+        grant.on_loss = holdings.doubt
         # A resumed reader may join one that this actor has, and must not displace it.
         taken = holdings.slots.get(grant.name)
         self._slot = grant.owner if taken and _alive(taken()) else grant.name

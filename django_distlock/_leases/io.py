@@ -10,6 +10,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Any, Protocol, TypeVar
 
@@ -128,7 +129,14 @@ class _Asyncio(IO):
     mailbox = _TaskMailbox
 
     async def run(self, function: Callable[[], T], *, uses_orm: bool = False) -> T:
-        return await sync_to_async(function, thread_sensitive=uses_orm)()
+        if uses_orm:
+            return await sync_to_async(function)()
+        # Not the loop's executor, which may be full of threads that wait for this very lock.
+        thread = ThreadPoolExecutor(1, "distlock-receiver")
+        try:
+            return await sync_to_async(function, thread_sensitive=False, executor=thread)()
+        finally:
+            thread.shutdown(wait=False)
 
 
 class _Destroyed(IO):

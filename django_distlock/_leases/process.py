@@ -10,6 +10,7 @@ from django.db.models.signals import post_migrate
 from django.dispatch import receiver
 
 from django_distlock._leases.client import Client
+from django_distlock._leases.long_waits import LongWaits
 from django_distlock._leases.renewal import Renewer
 from django_distlock._leases.waiting import WaitingRoom
 from django_distlock._leases.watching import Watcher
@@ -25,6 +26,7 @@ class Process:
         self.waiting_room = room = WaitingRoom(self.client)
         self.watcher: Watcher = Watcher(self.client, lambda: self.renewer.grants(), room.waiters)
         self.renewer = Renewer(store.session(), self.watcher.look_by)
+        self.long_waits = LongWaits()
 
     def close(self) -> None:
         """End the threads and connections. Any later use starts what it needs again."""

@@ -1,7 +1,8 @@
 """Where leases and queues are kept. Only this module knows which stores there are."""
 
+from django_distlock._patches.redis import LockKeys
 from django_distlock._stores.base import Store
-from django_distlock.conf import BadSetting, Config
+from django_distlock.conf import BadSetting, Config, get_config
 
 
 def open_store(config: Config) -> Store:
@@ -17,6 +18,14 @@ def open_store(config: Config) -> Store:
         hint = 'Install django-redis, or set DISTLOCK = {"DATABASE": "default"}.'
         raise BadSetting(message, hint, "distlock.E002") from error
     return RedisStore(config)
+
+
+def lock_keys_beside(cache_alias: str) -> LockKeys | None:
+    """What clearing that cache must spare. None if locks are not on Redis."""
+    try:
+        return open_store(get_config()).keys_beside(cache_alias)
+    except BadSetting:  # No lock can be taken, and the system checks say why.
+        return None
 
 
 def open_memory_store() -> Store:

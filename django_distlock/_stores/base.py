@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from django.core.checks import CheckMessage
 
+from django_distlock._patches.redis import LockKeys
 from django_distlock._stores.operations import Operation
 from django_distlock.exceptions import LockUnavailable
 
@@ -72,6 +73,9 @@ class Store(Protocol):
         self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
     ) -> Listener:
         """``on_change`` is called when it starts or stops listening."""
+
+    def keys_beside(self, cache_alias: str) -> LockKeys | None:
+        """Its keys, if it has any that clearing a cache could delete."""
 
     def check_deployment(self) -> list[CheckMessage]:
         """What ``check --deploy`` should say. It may connect."""

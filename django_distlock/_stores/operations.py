@@ -29,7 +29,7 @@ class Address(NamedTuple):
 class Busy(NamedTuple):
     asked_at: int  # Microseconds on the store's clock.
     next_end: float  # How soon the next lease ends.
-    holder: Holder | None  # Whose that lease is. None if the caller has joined the queue.
+    holder: Holder  # Whose that lease is.
 
 
 class CheckedIn(NamedTuple):

@@ -42,15 +42,7 @@ def digest_of(name: str) -> str:
 
 def stamp(connection: BaseDatabaseWrapper, name: str, token: int, owner: str) -> int | None:
     """Return None, or the stored token that refused the stamp."""
-    hooks = hooks_of(connection)
-    try:
-        hooks.muted = True
-        return _stamp(connection, digest_of(name), token, owner)
-    finally:
-        hooks.muted = False
-
-
-def _stamp(connection: BaseDatabaseWrapper, digest: str, token: int, owner: str) -> int | None:
+    digest = digest_of(name)
     with connection.cursor() as cursor:
         if connection.vendor == "mysql":
             cursor.execute(_MYSQL_ENSURE, [digest, token, owner])
@@ -73,8 +65,8 @@ def confirm(connection: BaseDatabaseWrapper, name: str, owner: str) -> bool:
         return bool(cursor.rowcount == 1)
 
 
-def require_fresh_reads(connection: BaseDatabaseWrapper) -> None:
-    """InnoDB would stamp the current row, yet serve the body an older snapshot."""
+def require_current_snapshot(connection: BaseDatabaseWrapper) -> None:
+    """InnoDB would serve the block an older snapshot, and yet let it write the current row."""
     if connection.vendor != "mysql" or not in_transaction(connection):
         return
     mariadb = getattr(connection, "mysql_is_mariadb", False)
@@ -82,7 +74,7 @@ def require_fresh_reads(connection: BaseDatabaseWrapper) -> None:
         cursor.execute("SELECT @@tx_isolation" if mariadb else "SELECT @@transaction_isolation")
         if cursor.fetchone()[0] == "REPEATABLE-READ" or hooks_of(connection).has_old_snapshot:
             raise LockError(
-                "atomic=True cannot protect a MySQL transaction that is already open at "
+                "A lock cannot protect rows in a MySQL transaction that is already open at "
                 "REPEATABLE READ, since it may read an old snapshot. Take the lock before the "
                 "transaction, or use READ COMMITTED, which is Django's default."
             )

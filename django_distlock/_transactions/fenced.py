@@ -1,15 +1,12 @@
 from collections.abc import Sequence
-from itertools import count
 
 from django.db import DatabaseError, connections, transaction
 
 from django_distlock._leases import confirming
 from django_distlock._leases.holds import Hold
+from django_distlock._support.clock import next_moment
 from django_distlock._transactions import fence, guard, hooks
 from django_distlock.exceptions import LockLost
-
-# Puts this process's blocks and reads in order, with none of the ties that a clock has.
-next_moment = count().__next__
 
 
 class FencedTransaction:
@@ -22,7 +19,6 @@ class FencedTransaction:
         self._stamped: list[Hold] = []
         self.connection = connections[using]
         self.is_outermost = not hooks.in_transaction(self.connection)
-        fence.require_fresh_reads(self.connection)
 
     def stamp(self, holds: Sequence[Hold]) -> None:
         """Outside a transaction this commits at once, so a paused holder blocks nobody."""

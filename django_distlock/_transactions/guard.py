@@ -11,18 +11,19 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_distlock._leases import confirming
 from django_distlock._leases.actors import Actor, current_actor, running_loop
-from django_distlock._leases.holds import Hold, Holdings, held, holdings_of
+from django_distlock._leases.holds import TRUSTED_FOR, Hold, Holdings, held, holdings_of
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.releasing import release
-from django_distlock._support.clock import monotonic
+from django_distlock._support.clock import monotonic, next_moment
 from django_distlock.exceptions import LockLost
 
 
 @dataclass
 class Progress:
-    """Whether anything has been committed under a lock, in a request."""
+    """Whether a request has committed anything that a retry would repeat."""
 
     committed: bool = False
+    is_in_view: bool = False  # Until then only locked work counts, and not a middleware's notes.
 
 
 progress: ContextVar[Progress | None] = ContextVar("distlock_progress", default=None)
@@ -35,6 +36,9 @@ class AsyncCover:
         self._actor = actor
         self._holds = {hold.grant.name: ref(hold) for hold in holds}
         self.holdings = holds[0].holdings if holds else None
+        self.began = next_moment()
+        # The transactions around it, as under async_to_sync, in which it has run a statement.
+        self.enclosing: set[BaseDatabaseWrapper] = set()
         self._is_open = True
         self._task_has_finished = False
         if isinstance(task := actor(), asyncio.Task):
@@ -86,6 +90,7 @@ _kept: WeakKeyDictionary[BaseDatabaseWrapper, _Kept] = WeakKeyDictionary()
 # The connections whose COMMIT can go by an answer that the store has just given.
 _checked: WeakSet[BaseDatabaseWrapper] = WeakSet()
 _FRESH_FOR = 0.02
+_NAMES_PER_ANSWER = 200  # A question about more takes longer, so its answer serves longer.
 
 
 def keep(hold: Hold, connection: BaseDatabaseWrapper, *, succeeded: bool) -> None:
@@ -128,6 +133,34 @@ def before_commit(connection: BaseDatabaseWrapper) -> None:
     holds = _holds_over(connection)
     if connection not in _checked:
         confirming.confirm([hold.grant for hold in holds])
+    _refuse_if_lost(holds)
+
+
+def is_watching() -> bool:
+    """Whether the statements that are sent from here matter."""
+    return bool(held or _covers.get() or ((request := progress.get()) and request.is_in_view))
+
+
+def on_statement(connection: BaseDatabaseWrapper, transaction_began: int) -> None:
+    for cover in _covers.get():
+        if transaction_began < cover.began:
+            cover.enclosing.add(connection)
+
+
+def before_write(connection: BaseDatabaseWrapper) -> None:
+    """Raises to refuse a write in autocommit. Nearly always, its cost is one look at the clock."""
+    doubted = [each for each in _holdings_over(connection) if monotonic() >= each.trusted_until]
+    for holdings in doubted:
+        grants = [hold.grant for hold in holdings.holds()]
+        confirming.confirm(grants)
+        serves = TRUSTED_FOR * max(1, len(grants) / _NAMES_PER_ANSWER)
+        holdings.trusted_until = min([monotonic() + serves, *(each.deadline for each in grants)])
+        if any(grant.lost for grant in grants):
+            holdings.doubt()
+    _refuse_if_lost(_holds_over(connection) if doubted else ())
+
+
+def _refuse_if_lost(holds: Sequence[Hold]) -> None:
     for hold in holds:
         if hold.grant.lost:
             raise LockLost(hold.grant.name, rolled_back=not hold.has_commits)
@@ -135,12 +168,13 @@ def before_commit(connection: BaseDatabaseWrapper) -> None:
         cover.check_not_orphaned(current_actor())
 
 
-def on_stored(connection: BaseDatabaseWrapper) -> None:
+def on_stored(connection: BaseDatabaseWrapper, has_work: bool = True) -> None:
     """A commit or an autocommit write is being sent."""
-    for holdings in _holdings_over(connection):
+    over = _holdings_over(connection)
+    for holdings in over:
         holdings.commits += 1
-        if request := progress.get():
-            request.committed = True
+    if (request := progress.get()) and (over or (has_work and request.is_in_view)):
+        request.committed = True
 
 
 def on_undone(connection: BaseDatabaseWrapper, savepoint: str | None = None) -> None:

@@ -2,7 +2,7 @@
 
 This package relies on some of Django's private attributes, and
 ``tests/transactions/test_django_internals.py`` pins each of them. Connections are left alone
-until the process takes its first lock, except on MySQL: see ``Hooks.has_old_snapshot``.
+until the process takes a lock or its middleware runs, except on MySQL: see ``has_old_snapshot``.
 """
 
 import os
@@ -18,13 +18,13 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
-from django_distlock._leases.holds import held
+from django_distlock._patches import cacheops
+from django_distlock._support.clock import next_moment
 from django_distlock._transactions import guard
+from django_distlock._transactions.statements import is_work
 from django_distlock._transactions.testcase import at_test_level, follow_test_blocks
+from django_distlock.exceptions import LockLost
 
-_STORES_NOTHING = re.compile(
-    r"[\s(]*(SELECT|BEGIN|SAVEPOINT|RELEASE|ROLLBACK|SET|SHOW|PRAGMA)\b", re.IGNORECASE
-)
 _REPEATABLE_READ_ONCE = re.compile(
     r"\s*SET\s+(TRANSACTION\s|@@t\w+_isolation).*REPEATABLE[\s-]+READ", re.IGNORECASE | re.DOTALL
 )
@@ -103,12 +103,13 @@ class Hooks:
     )
 
     def __init__(self, connection: Any) -> None:
-        self.muted = False  # For the lock's own writes, which are no part of the caller's work.
         # MySQL does not tell when one transaction has an isolation level of its own.
         self.has_old_snapshot = False
         self._connection = connection
         self._is_mysql = connection.vendor == "mysql"
-        self._unseen_writes = _UNSEEN_WRITES.get(connection.vendor, ())
+        self._unseen_writes = ("callproc", *_UNSEEN_WRITES.get(connection.vendor, ()))
+        self._began = 0  # The moment at which autocommit was last turned off.
+        self._is_broken_by_refusal = False
         self._has_pending_work = False
         self._autocommit_follows = False
         self._original = {name: getattr(connection, name) for name in self.METHODS}
@@ -159,6 +160,7 @@ class Hooks:
         finally:
             if not autocommit:  # Only now: the call may have connected, and so turned it on.
                 _autocommit_off.add(id(self._connection))
+                self._began = next_moment()
             elif self._autocommit_follows or not in_transaction(self._connection):
                 self.ended()
 
@@ -180,9 +182,10 @@ class Hooks:
             # Django rolls back only after a DatabaseError. After any other exception it turns
             # autocommit back on, and on SQLite and MySQL that would commit.
             undo()
+            cacheops.forget_transaction(self._connection.alias)
             raise
         # Ahead of the COMMIT, which may take effect even though its reply is lost.
-        guard.on_stored(self._connection)
+        guard.on_stored(self._connection, has_work=self._has_pending_work)
 
     def ended(self) -> None:
         self._has_pending_work = self._autocommit_follows = self.has_old_snapshot = False
@@ -197,16 +200,15 @@ class Hooks:
             self.close()
 
     def _execute(self, execute: Callable[..., Any], sql: Any, *args: Any) -> Any:
-        text = sql if isinstance(sql, str) else ""
-        if self._is_mysql and _REPEATABLE_READ_ONCE.match(text):
+        if self._is_mysql and isinstance(sql, str) and _REPEATABLE_READ_ONCE.match(sql):
             self.has_old_snapshot = True
-        if held and not self.muted:
-            follow_test_blocks(self._connection, self)
-            if not _STORES_NOTHING.match(text):
-                self._note_write()
+        if guard.is_watching():
+            self._before_statement(sql)
         return execute(sql, *args)
 
     def _prepare_cursor(self, cursor: Any) -> Any:
+        if self._is_broken_by_refusal:
+            self._connection.needs_rollback = self._is_broken_by_refusal = False
         wrapper = self._original["_prepare_cursor"](cursor)
         for name in self._unseen_writes:
             if hasattr(cursor, name):
@@ -214,12 +216,23 @@ class Hooks:
         return wrapper
 
     def _write_by(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if held:
-            self._note_write()
+        if guard.is_watching():
+            self._before_statement(None)
         return method(*args, **kwargs)
 
-    def _note_write(self) -> None:
-        if in_transaction(self._connection):
-            self._has_pending_work = True
-        else:
-            guard.on_stored(self._connection)
+    def _before_statement(self, sql: object) -> None:
+        connection = self._connection
+        follow_test_blocks(connection, self)
+        if in_transaction(connection):
+            guard.on_statement(connection, self._began)
+            self._has_pending_work = self._has_pending_work or is_work(sql, self._is_mysql)
+        elif is_work(sql, self._is_mysql):
+            try:
+                guard.before_write(connection)
+            except LockLost:
+                guard.on_undone(connection)
+                # Under a TestCase, Django takes the refusal for a failure of the test's own block.
+                is_in_test = connection.in_atomic_block and not connection.needs_rollback
+                self._is_broken_by_refusal = is_in_test
+                raise
+            guard.on_stored(connection)

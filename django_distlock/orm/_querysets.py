@@ -1,10 +1,12 @@
-"""Checks a queryset's ``update()``, ``bulk_update()`` and ``delete()``.
+"""Checks a queryset's writes, and notes when an ``iterator()`` read its rows.
 
 They are wrapped on ``QuerySet`` itself, because a model's managers, its related managers and
 their overrides may each make querysets of another class. Other models' calls pass straight on.
 """
 
+import inspect
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import cache, wraps
 from typing import Any
 
@@ -14,6 +16,7 @@ from django.db.models.lookups import Exact, In
 
 from django_distlock._core.names import name_of
 from django_distlock._core.rows import keys_by_name, parent_links, primary_of, stand_in
+from django_distlock._support.clock import next_moment
 from django_distlock.exceptions import LockError, LockNotHeld
 from django_distlock.orm import _rules
 
@@ -27,6 +30,8 @@ def guard_querysets() -> None:
     querysets.update = _checking_filter(querysets.update)
     querysets.delete = _checking_filter(querysets.delete)
     querysets.bulk_update = _checking_instances(querysets.bulk_update)
+    querysets.bulk_create = _checking_upserts(querysets.bulk_create)
+    querysets._iterator = _backdating(querysets._iterator)
     collectors.related_objects = _marking_cascades(collectors.related_objects)
 
 
@@ -51,6 +56,37 @@ def _checking_instances(bulk_update: Method) -> Method:
             return bulk_update(self, objs, *args, **kwargs)
 
     return checked
+
+
+def _checking_upserts(bulk_create: Method) -> Method:
+    signature = inspect.signature(bulk_create)
+
+    @wraps(bulk_create)
+    def checked(self: Any, /, objs: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
+        if _rules.policy_of(self.model):
+            given = signature.bind(self, objs, *args, **kwargs).arguments
+            if kwargs.get("update_conflicts") or given.get("update_conflicts"):
+                label = self.model._meta.label_lower
+                message = (
+                    f"bulk_create(update_conflicts=True) cannot tell which rows of {label} it "
+                    "overwrites. Insert the new ones, and bulk_update() the rest under locks."
+                )
+                _rules.report(self.model, LockNotHeld(label, message))
+        return bulk_create(self, objs, *args, **kwargs)
+
+    return checked
+
+
+def _backdating(iterator: Method) -> Method:
+    @wraps(iterator)
+    def backdated(*args: Any, **kwargs: Any) -> Any:
+        began = next_moment()
+        with closing(iterator(*args, **kwargs)) as rows:
+            for row in rows:
+                _rules.backdate(row, began)
+                yield row
+
+    return backdated
 
 
 def _marking_cascades(related_objects: Method) -> Method:

@@ -13,7 +13,7 @@ from django_distlock._core.names import name_of
 from django_distlock._core.scopes import final_names
 from django_distlock._leases.actors import current_actor
 from django_distlock._leases.holds import find_hold
-from django_distlock._transactions.fenced import next_moment
+from django_distlock._support.clock import next_moment
 from django_distlock.exceptions import LockError, LockNotHeld, StaleInstance
 from django_distlock.signals import logger
 
@@ -63,6 +63,17 @@ def note_reading(instance: Any, using: str | None) -> None:
     instance._state.distlock_reading = Reading(using, instance.pk, next_moment())
 
 
+def backdate(instance: Any, moment: int) -> None:
+    """It has just been made, with its related rows, but from a query that began earlier."""
+    todo, seen = [instance], set()
+    while todo:
+        if isinstance(each := todo.pop(), Model) and id(each) not in seen:
+            seen.add(id(each))
+            todo += each._state.fields_cache.values()
+            if reading := getattr(each._state, "distlock_reading", None):
+                reading.moment = min(reading.moment, moment)
+
+
 def reading_of(instance: Model, using: str) -> Reading | None:
     """Its reading, if that was of the row which a save to this database would write."""
     reading = getattr(instance._state, "distlock_reading", None)
@@ -74,8 +85,7 @@ def check_lock(name: str, using: str) -> LockNotHeld | None:
         return None
     return LockNotHeld(
         name,
-        f"{name} may be written only under its lock. Read and write it inside "
-        f"`{_block(using)}`, in synchronous code.",
+        f"{name} may be written only under its lock. {_advice(using)}",
     )
 
 
@@ -88,20 +98,24 @@ def check_save(instance: Model, using: str) -> LockError | None:
     return StaleInstance(
         name,
         f"This instance of {name} was not read from the database {using!r} since its lock was "
-        f"taken, so saving it could undo another's change. Write `{_block(using)}`, or read it "
-        "inside the block.",
+        f"taken, so saving it could undo another's change. {_advice(using)} "
+        "refresh=True alone is not enough: it would renew the row, but repeat no check.",
     )
 
 
 def _fenced_since(name: str, using: str) -> int | None:
     actor = current_actor()
-    for scoped in (True, False):
+    for scoped in (None, True):
         hold = find_hold(actor, *final_names([name], scoped))
         if hold and using in hold.fenced_on:
             return hold.fenced_on[using]
     return None
 
 
-def _block(using: str) -> str:
+def _advice(using: str) -> str:
     database = "" if using == DEFAULT_DB_ALIAS else f", using={using!r}"
-    return f"with distlock(instance, atomic=True, refresh=True{database}):"
+    return (
+        "Move the row's first read, every check that uses it, and the write inside "
+        f"`with distlock(instance, atomic=True{database}):`, in synchronous code. "
+        "Name the row without reading it, as Model(pk=...), also in key=."
+    )

@@ -70,7 +70,7 @@ class FakeLocks:
             name: A string or a model instance. It is an ``AssertionError`` if nobody holds it.
         """
         text = name_of(name)
-        wanted = {text, *final_names([text], scoped=True)}
+        wanted = {text, *final_names([text]), *final_names([text], scoped=True)}
         grants = [grant for grant in self._process.renewer.grants() if grant.name in wanted]
         if not grants:
             raise AssertionError(f"{text!r} is not held, so it cannot be lost.")

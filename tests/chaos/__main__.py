@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from contextlib import ExitStack
 from math import ceil
 
 from tests.support import preload  # noqa: F401  Sets Django up.
@@ -10,13 +11,18 @@ from tests.support import preload  # noqa: F401  Sets Django up.
 from tests.chaos.run import run
 from tests.chaos.topologies import TOPOLOGIES
 from tests.support.databases import create_tables, use_database
-from tests.support.servers import NotInstalled, PostgresServer
+from tests.support.servers import NotInstalled, PostgresReplica, PostgresServer, RedisServer
+from tests.support.stale_reads import QUERY_CACHES, StaleReads
 
 
-def run_on(name, **options):
+def run_on(name, query_cache, **options):
     with PostgresServer() as postgres, use_database(postgres.settings):
         create_tables()
-        with TOPOLOGIES[name](postgres) as topology:
+        with TOPOLOGIES[name](postgres) as topology, ExitStack() as stack:
+            if query_cache:
+                replica = stack.enter_context(PostgresReplica(postgres, delay=1))
+                cache = stack.enter_context(RedisServer())
+                options["stale"] = StaleReads(query_cache, cache.url, replica.settings)
             return run(topology, **options)
 
 
@@ -29,6 +35,7 @@ def parse_arguments():
     add("--crews", type=int, default=3, help="how many faults may overlap; default: 3")
     add("--seed", type=int, default=1, help="orders the faults; default: 1")
     add("--lock", choices=["distlock", "cache"], default="distlock")
+    add("--query-cache", choices=QUERY_CACHES, help="read through it, and a lagging replica")
     arguments = parser.parse_args()
     # django-redis's own lock needs a Redis that django-redis can reach.
     usable = list(TOPOLOGIES) if arguments.lock == "distlock" else ["redis", "sentinel"]
@@ -43,7 +50,7 @@ def parse_arguments():
 def main():
     arguments = parse_arguments()
     names = arguments.topology
-    options = {key: getattr(arguments, key) for key in ("lock", "seed", "crews")}
+    options = {key: getattr(arguments, key) for key in ("lock", "seed", "crews", "query_cache")}
     options["seconds"] = 0 if arguments.faults else arguments.seconds
     options["at_least"] = ceil(arguments.faults / len(names))
     print(f"lock: {arguments.lock}, seed: {arguments.seed}", flush=True)

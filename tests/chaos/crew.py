@@ -22,10 +22,10 @@ class Panel(ctypes.Structure):
 
 
 class Worker(Child):
-    def __init__(self, lock, accounts, seed, journal):
+    def __init__(self, lock, accounts, seed, journal, stale):
         with _hiring:
             self.panel = context.RawValue(Panel)
-            super().__init__(work, lock, accounts, seed, journal, self.panel)
+            super().__init__(work, lock, accounts, seed, journal, self.panel, stale)
 
     def kill(self):
         with _hiring:
@@ -39,10 +39,11 @@ class Worker(Child):
 class Crew:
     """Workers with accounts of their own, so that a fault on one crew holds up no other."""
 
-    def __init__(self, number, lock, choices, folder):
+    def __init__(self, number, lock, choices, folder, stale=None):
         self.accounts = range(number * ACCOUNTS + 1, (number + 1) * ACCOUNTS + 1)
         self.choices = choices
         self._number, self._lock, self._folder = number, lock, folder
+        self._stale = stale
         self._serials = count()
         self.workers = []
 
@@ -97,4 +98,5 @@ class Crew:
 
     def _hire(self):
         journal = self._folder / f"{self._number}-{next(self._serials)}.jsonl"
-        self.workers.append(Worker(self._lock, self.accounts, self.choices.random(), journal))
+        seed = self.choices.random()
+        self.workers.append(Worker(self._lock, self.accounts, seed, journal, self._stale))

@@ -46,10 +46,11 @@ class Report:
         )
 
 
-def run(topology, *, lock, seed, seconds=0, at_least=0, crews=3, only=None):
+def run(topology, *, lock, seed, seconds=0, at_least=0, crews=3, only=None, stale=None):
     """Use the current, empty database. Each fault strikes at least once, however short the run.
 
     The first crew suffers the servers' faults, and each other crew its workers' meanwhile.
+    With `stale`, a `StaleReads`, the workers read through a replica and a query cache.
     """
     lanes = [topology.faults(), *[WORKER_FAULTS] * (crews - 1)]
     if only or crews == 1:
@@ -75,7 +76,9 @@ def run(topology, *, lock, seed, seconds=0, at_least=0, crews=3, only=None):
     with ExitStack() as stack:
         stack.enter_context(override_settings(**topology.settings()))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="distlock-")))
-        staff = [Crew(n, lock, random.Random(f"{seed}-{n}"), folder) for n in range(len(lanes))]
+        staff = [
+            Crew(n, lock, random.Random(f"{seed}-{n}"), folder, stale) for n in range(len(lanes))
+        ]
         Account.objects.bulk_create(Account(pk=pk) for crew in staff for pk in crew.accounts)
         for crew in staff:
             stack.enter_context(crew).await_progress()

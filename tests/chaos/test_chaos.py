@@ -3,15 +3,20 @@ import pytest
 from tests.chaos import checker, faults
 from tests.chaos.run import run
 from tests.chaos.topologies import Database, OneRedis, OneSentinel
+from tests.support.servers import PostgresReplica, RedisServer
+from tests.support.stale_reads import StaleReads
 
 on_postgresql = pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 
 
 @on_postgresql
-@pytest.mark.parametrize("kind", [OneSentinel, Database])
-def test_distlock_survives_every_fault(database, start, kind):
-    topology = start(kind(database))
-    report = run(topology, lock="distlock", seed=1, crews=2)
+@pytest.mark.parametrize(
+    ("kind", "query_cache"), [(OneSentinel, "cachalot"), (Database, "cacheops")]
+)
+def test_distlock_survives_every_fault(database, start, kind, query_cache):
+    topology, replica = start(kind(database)), start(PostgresReplica(database, delay=1))
+    stale = StaleReads(query_cache, start(RedisServer()).url, replica.settings)
+    report = run(topology, lock="distlock", seed=1, crews=2, stale=stale)
     assert report.violations == [], str(report)
     assert report.faults.total() == len(topology.faults()) + len(faults.WORKER_FAULTS)
     assert report.outcomes["lost"] >= 1  # A holder that was overtaken.

@@ -5,11 +5,11 @@ import logging
 import random
 import time
 import uuid
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from enum import IntEnum
 
 from django.core.cache import cache
-from django.db import Error, connection, transaction
+from django.db import Error, connection, connections, transaction
 from redis import RedisError
 from redis.exceptions import LockError as CacheLockError
 
@@ -55,9 +55,14 @@ def under_cache_lock(source, target):
 LOCKS = {"distlock": under_distlock, "cache": under_cache_lock}
 
 
-def work(lock, accounts, seed, journal, panel):
+def work(lock, accounts, seed, journal, panel, stale=None):
     """`panel` is shared memory. It shows the current step, and names a step to pause at."""
     logging.disable(logging.WARNING)
+    with stale.in_use() if stale else nullcontext():
+        _work(lock, accounts, seed, journal, panel, reads_between_turns=bool(stale))
+
+
+def _work(lock, accounts, seed, journal, panel, reads_between_turns):
     choices = random.Random(seed)
 
     def reach(step):
@@ -84,15 +89,30 @@ def work(lock, accounts, seed, journal, panel):
             note(id, outcome=outcome, ended=time.monotonic())
             if outcome == "committed":
                 panel.commits += 1
+            if reads_between_turns:
+                _fill_the_cache(choices.sample(accounts, 2))
             # The rest leaves the processor to the servers, and to crews that run beside this one.
             time.sleep(choices.uniform(0, 0.06) if outcome == "committed" else 0.1)
+
+
+def _read(pair, using=None):
+    return list(Account.objects.using(using).filter(pk__in=sorted(pair)).order_by("pk"))
+
+
+def _fill_the_cache(pair):
+    """With the very query that holders make, from the replica and from the primary."""
+    for alias in ("other", "default"):
+        try:
+            _read(pair, alias)
+        except Error:
+            connections[alias].close()
 
 
 def _attempt(lock, id, source, target, amount, reach):
     try:
         reach(Step.WAITING)
         with lock:
-            accounts = list(Account.objects.filter(pk__in=[source, target]).order_by("pk"))
+            accounts = _read([source, target])
             reach(Step.READ)
             for account in accounts:
                 account.balance += amount if account.pk == target else -amount

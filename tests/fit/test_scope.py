@@ -3,11 +3,12 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 
 import pytest
 from django.core.management import call_command
+from django.db import connections
 from django.utils.asyncio import async_unsafe
 
 from django_distlock import LockBusy, distlock, force_release, held_locks
@@ -46,7 +47,7 @@ def names():
     return [held.name for held in held_locks()]
 
 
-@pytest.mark.parametrize("target", ["report", Account(pk=1)])
+@pytest.mark.parametrize("target", ["report", "project.account:export"])
 def test_equal_names_in_different_scopes_are_different_locks(target):
     lock = distlock(target)  # As at module level: the scope is read on entry.
     with tenant("acme"), lock:
@@ -54,6 +55,39 @@ def test_equal_names_in_different_scopes_are_different_locks(target):
         for other in ("globex", ""):
             with tenant(other):
                 assert (is_free(target), lock.locked(), lock.owned()) == (True, False, False)
+
+
+@pytest.mark.parametrize("row", [Account(pk=1), "project.account:1"], ids=["instance", "text"])
+def test_a_row_has_one_lock_whoever_asks(row):
+    with tenant("acme"):
+        distlock(row).acquire().detach()
+    assert names() == ["project.account:1"]
+    with tenant("globex"):
+        assert not is_free(Account(pk=1))
+        assert force_release(row)
+
+
+def test_rows_in_a_database_for_each_tenant_can_be_scoped():
+    with tenant("acme"), distlock(Account(pk=1), scoped=True):
+        assert names() == ["@acme/project.account:1"]
+        assert force_release("project.account:1", scoped=False) is False
+
+
+def test_a_tenant_and_a_job_without_one_both_count(database):
+    account = Account.objects.create()
+
+    def add_ten_times(name):
+        with tenant(name), closing(connections["default"]):
+            row = Account.objects.get(pk=account.pk)
+            for _ in range(10):
+                with distlock(row, atomic=True, refresh=True):
+                    assert names() == [f"project.account:{row.pk}"]
+                    row.balance += 1
+                    row.save()
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(add_ten_times, ["acme", ""]))
+    assert Account.objects.get().balance == 20
 
 
 def test_scoped_false_is_the_global_lock():

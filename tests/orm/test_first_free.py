@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import connection, transaction
-from django.db.models import Count, F
+from django.db.models import Count, F, Window
+from django.db.models.functions import Rank
 from django.test.utils import CaptureQueriesContext
 
 from django_distlock import distlock, held_locks
@@ -108,14 +109,14 @@ def test_it_moves_on_from_a_row_that_changed_before_it_was_locked(database, on, 
 def test_rows_that_are_finished_meanwhile_hide_none_behind_them(db, hold, monkeypatch):
     jobs = add_jobs(first_free.FIRST_BATCH + 1)
     hold(*jobs[:-1])
-    read = first_free.keys_by_name
+    read = first_free.names_and_keys
 
     def read_then_finish(rows, most):
         batch = read(rows, most)
         Job.objects.exclude(pk=jobs[-1].pk).update(state="done")
         return batch
 
-    monkeypatch.setattr(first_free, "keys_by_name", read_then_finish)
+    monkeypatch.setattr(first_free, "names_and_keys", read_then_finish)
     with distlock.first_free(NEW) as job:
         assert job == jobs[-1]
 
@@ -125,7 +126,23 @@ def test_it_reads_in_bounded_batches(db, hold):
     hold(*jobs[:100])
     with CaptureQueriesContext(connection) as queries, distlock.first_free(NEW) as job:
         assert job.pk == 101
-    assert [query["sql"].rpartition("LIMIT ")[2] for query in queries] == ["16", "32", "64", "1"]
+    statements, limits = zip(*(query["sql"].split("LIMIT ") for query in queries), strict=True)
+    assert limits == ("16", "32", "64", "128", "1")
+    assert len(set(statements[:-1])) == 1  # None lists the rows that were passed.
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        Job.objects.distinct("state"),
+        Job.objects.alias(place=Window(Rank(), order_by="pk")).filter(place=1),
+        Job.objects.annotate(place=Window(Rank(), order_by="pk")),
+    ],
+    ids=["distinct", "window filter", "window"],
+)
+def test_rows_that_depend_on_their_neighbours_are_refused(rows):
+    with pytest.raises(TypeError, match="subquery"):
+        distlock.first_free(rows)
 
 
 def test_an_exception_rolls_back_and_frees_the_row(db):

@@ -44,10 +44,10 @@ def deposit(wallet, **options):
 
 def test_on_each_database_only_a_locked_and_fresh_write_is_stored(database):
     wallet = Wallet.objects.create(balance=5)
-    with pytest.raises(LockNotHeld, match=r"distlock\(instance, atomic=True, refresh=True\)"):
+    with pytest.raises(LockNotHeld, match=r"distlock\(instance, atomic=True\)"):
         deposit(wallet)
     with distlock(wallet, atomic=True):
-        with pytest.raises(StaleInstance, match="refresh=True"):
+        with pytest.raises(StaleInstance, match=r"first read, every check.*repeat no check"):
             deposit(wallet)
         with pytest.raises(StaleInstance):
             Wallet(pk=wallet.pk, balance=99).save()
@@ -236,6 +236,26 @@ def test_bulk_update_needs_fresh_instances(wallet):
     assert balances() == [9]
 
 
+def test_an_upsert_is_refused(wallet):
+    with pytest.raises(LockNotHeld, match="bulk_update"):
+        Wallet.objects.bulk_create(
+            [Wallet(pk=wallet.pk, balance=5)],
+            update_conflicts=True,
+            update_fields=["balance"],
+            unique_fields=["pk"],
+        )
+    assert balances() == [0]
+
+
+def test_a_row_is_as_old_as_its_iterators_query(wallet):
+    second, rows = Wallet.objects.create(), Wallet.objects.order_by("pk").iterator()
+    next(rows)
+    with distlock(second, atomic=True):
+        with pytest.raises(StaleInstance):
+            deposit(next(rows))
+        deposit(next(Wallet.objects.filter(pk=second.pk).iterator()))
+
+
 def test_cascades_fixtures_and_migrations_are_free(db):
     owner, article = Account.objects.create(), Article.objects.create()
     wallet = Wallet.objects.create(owner=owner, balance=5)
@@ -256,7 +276,7 @@ def test_cascades_fixtures_and_migrations_are_free(db):
 @two_databases
 def test_the_lock_and_the_read_must_be_on_the_database_written_to():
     here, there = Wallet.objects.create(pk=1), Wallet.objects.using("other").create(pk=1)
-    with distlock(there, atomic=True, refresh=True), pytest.raises(LockNotHeld, match="'other'"):
+    with distlock(there, atomic=True, using="default"), pytest.raises(LockNotHeld, match="'other'"):
         deposit(there)
     with distlock(there, atomic=True, using="other", refresh=True):
         deposit(there)

@@ -47,7 +47,7 @@ def test_a_server_that_ignores_select(redis, start, settings, is_ignored):
 
     distlock("job").acquire().detach()
     cache.clear()
-    assert is_free("job") == is_ignored
+    assert not is_free("job")
     assert [message.id for message in found] == ["distlock.W004"] * is_ignored
 
 

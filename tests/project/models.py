@@ -48,6 +48,13 @@ class Seat(Named):
     place = models.CharField(max_length=20)
 
 
+class Coupon(Named):
+    """MariaDB compares its key loosely."""
+
+    code = models.CharField(primary_key=True, max_length=20)
+    uses = models.IntegerField(default=0)
+
+
 class Rate(Named):
     pk = models.CompositePrimaryKey("percent", "since")
     percent = models.DecimalField(max_digits=5, decimal_places=2)

@@ -52,7 +52,7 @@ class Asker:
 
     def join(self, *args, address=POLLING, **kwargs):
         busy = self(request(*args, address=address, **kwargs))
-        assert busy.holder is None
+        assert busy.holder.label == "first"
         return busy
 
     def holders(self, name="a"):

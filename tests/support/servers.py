@@ -151,11 +151,42 @@ class PostgresServer(Server):
     def is_ready(self):
         return self.succeeds(find_program("pg_isready"), "-h", "127.0.0.1", "-p", str(self.port))
 
+    def query(self, sql):
+        return subprocess.check_output(
+            [find_program("psql"), self.url, "-Atc", sql], text=True
+        ).strip()
+
     def new_database(self):
         """The settings of a further database, which has no tables."""
         name = _new_name()
         self.run(find_program("createdb"), "-h127.0.0.1", f"-p{self.port}", "-Upostgres", name)
         return self.settings | {"NAME": name}
+
+
+class PostgresReplica(PostgresServer):
+    """A streaming standby of a `PostgresServer`, which applies each commit `delay` seconds late."""
+
+    def __init__(self, primary, delay=0):
+        super().__init__()
+        self.primary, self.delay = primary, delay
+
+    def prepare(self):
+        if user := self.primary.user:
+            self.user = user
+            shutil.chown(self.folder, user)
+        source = ["-h127.0.0.1", f"-p{self.primary.port}", "-Upostgres"]
+        copy = ["-Ddata", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        self.run(find_program("pg_basebackup"), *source, *copy)
+
+    def command(self):
+        return [*super().command(), "-c", f"recovery_min_apply_delay={self.delay * 1000}"]
+
+    def pause_replay(self):
+        """From now on it shows the rows as they are at this moment."""
+        position = self.primary.query("SELECT pg_current_wal_lsn()")
+        wait_until(lambda: self.query(f"SELECT pg_last_wal_replay_lsn() >= '{position}'") == "t")
+        self.query("SELECT pg_wal_replay_pause()")
+        wait_until(lambda: self.query("SELECT pg_get_wal_replay_pause_state()") == "paused")
 
 
 class PgBouncer(Server):

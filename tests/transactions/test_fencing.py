@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import pytest
-from django.core.cache import cache
 from django.db import connection, transaction
 
 from django_distlock import LockError, LockLost, distlock, force_release
@@ -47,7 +46,7 @@ def add_and_pause(amount, where, *, outer=False, ttl=3600):
 
 
 FAULTS = {
-    "clear": lambda redis: cache.clear(),
+    "wipe": lambda redis: redis.client.flushall(),
     "eviction": lambda redis: redis.client.delete(*redis.client.keys("*:holders:*")),
     "force-release": lambda redis: force_release("account"),
 }
@@ -71,7 +70,7 @@ def test_the_successor_commits_and_the_stale_holder_does_not(account, spawn, red
 def test_no_update_is_lost_wherever_the_holder_is_paused(account, spawn, redis, where, outer):
     stale = spawn(add_and_pause, 1, where, outer=outer)
     stale.wait_paused()
-    cache.clear()
+    redis.client.flushall()
     successor = spawn(add_and_pause, 10, "nowhere")
     successor.has_news(timeout=0.5)  # It finishes, or it waits in the database.
     stale.resume()

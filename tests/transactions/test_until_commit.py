@@ -14,7 +14,7 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import path
 
 from django_distlock import LockError, LockLost, distlock, force_release
-from django_distlock._leases import confirming
+from django_distlock._leases import confirming, holds
 from django_distlock.middleware import LockErrorMiddleware
 from django_distlock.signals import lock_lost, lock_released
 from tests.project.models import Account, Transfer
@@ -168,10 +168,10 @@ def test_it_is_kept_for_every_database(account, other_database):
     ("options", "kept"),
     [
         ({"until_commit": False}, False),
-        ({"shared": True}, False),
+        ({"shared": True}, True),
         ({"limit": 2}, False),
         ({"limit": 1}, True),
-        ({"shared": True, "until_commit": True}, True),
+        ({"shared": True, "until_commit": False}, False),
         ({"limit": 2, "until_commit": True}, True),
     ],
     ids=str,
@@ -408,7 +408,9 @@ def test_a_copy_in_autocommit_is_not_called_rolled_back(database):
 
 
 @ON_ONE
-def test_an_autocommit_write_takes_the_same_steps_under_any_number_of_names(account):
+def test_an_autocommit_write_takes_the_same_steps_under_any_number_of_names(account, monkeypatch):
+    monkeypatch.setattr(holds, "TRUSTED_FOR", 600)  # Between two questions to the store.
+
     def steps_under(count):
         lines = []
 

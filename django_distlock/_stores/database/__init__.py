@@ -42,6 +42,9 @@ class DatabaseStore:
         self._table.local_processes.add(process_id)
         return self._table.listener(process_id, on_handoff, on_change)
 
+    def keys_beside(self, cache_alias: str) -> None:
+        return None
+
     def check_deployment(self) -> list[checks.CheckMessage]:
         try:
             self._table.read(["no such row"], TIMEOUT)

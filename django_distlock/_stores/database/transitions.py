@@ -46,7 +46,7 @@ def acquire(row: Row, request: op.Acquire) -> int | op.Busy:
         serve(row, lock)
     row.changed |= bool(address or place)
     soonest = soonest or min(lock.holders.values())
-    holder = None if address else holder_of(row, lock.name, soonest)
+    holder = holder_of(row, lock.name, soonest)
     return op.Busy(row.now_us, (soonest.expires_ms - row.now_ms) / 1000, holder)
 
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from django.core.checks import CheckMessage
 
+from django_distlock._patches.redis import LockKeys
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.redis import checks
 from django_distlock._stores.redis.layout import Layout
 from django_distlock._stores.redis.listener import Listener
 from django_distlock._stores.redis.session import Session
-from django_distlock._stores.redis.settings import server_for
+from django_distlock._stores.redis.settings import databases_of, server_for, server_of_cache
 from django_distlock._stores.redis.topology import find_topology
 from django_distlock.conf import Config
 
@@ -32,6 +33,11 @@ class RedisStore:
         self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
     ) -> Listener:
         return Listener(self._topology, self._layout.channel(process_id), on_handoff, on_change)
+
+    def keys_beside(self, cache_alias: str) -> LockKeys:
+        shared = databases_of(self._server) & databases_of(server_of_cache(cache_alias))
+        tokens = [token for _index, token in self._layout.bucket_keys]
+        return LockKeys(self._layout.includes, bool(shared), tokens)
 
     def check_deployment(self) -> list[CheckMessage]:
         return checks.check(self._config, self._server, self._topology)

@@ -8,27 +8,26 @@ from typing import Any
 from django.conf import settings
 from django.core import checks
 from django.core.cache import DEFAULT_CACHE_ALIAS
-from redis import ConnectionPool, ResponseError
+from redis import ResponseError
 
 from django_distlock._stores.redis.layout import BUCKETS
-from django_distlock._stores.redis.settings import Server, urls_in
+from django_distlock._stores.redis.settings import Database, Server, databases_of, server_of_cache
 from django_distlock._stores.redis.topology import FAILURES, Connection, Topology
 from django_distlock.conf import Config
 
 Messages = list[checks.CheckMessage]
-Database = tuple[object, int]  # A server, spelled one way, and a number.
 
 _PATIENCE = 2.0
 
 
 def check(config: Config, server: Server, topology: Topology) -> Messages:
-    ours = _databases(server.urls, server.options)
+    ours = databases_of(server)
     caches = _cache_databases(config.cache)
     messages: Messages = []
     if sharers := [alias for alias, theirs in caches.items() if theirs & ours]:
         message = (
             f"Locks share a Redis database with the cache {', '.join(map(repr, sharers))}, "
-            "so cache.clear() would free every lock."
+            "so whatever flushes that database frees every lock."
         )
         hint = 'Point DISTLOCK["CACHE"] at an alias of its own, with another database or server.'
         messages.append(checks.Warning(message, hint=hint, id="distlock.W002"))
@@ -86,7 +85,7 @@ def _check_select(connection: Connection, prefix: str, neighbours: set[int]) -> 
         if _ask(connection, "DEL", key):
             message = (
                 "This Redis ignores database numbers, so locks share a database with the cache, "
-                "and cache.clear() would free every lock."
+                "and whatever flushes that frees every lock."
             )
             hint = "Keep locks on a server of their own."
             return [checks.Warning(message, hint=hint, id="distlock.W004")]
@@ -101,24 +100,5 @@ def _ask(connection: Connection, *command: object) -> Any:
 def _cache_databases(own_alias: str | None) -> dict[str, set[Database]]:
     """The Redis databases that are used for caching. Other backends name none."""
     caching = {DEFAULT_CACHE_ALIAS, settings.CACHE_MIDDLEWARE_ALIAS, settings.SESSION_CACHE_ALIAS}
-    aliases: dict[str, dict[str, Any]] = settings.CACHES
-    return {
-        alias: _databases(urls_in(params.get("LOCATION", "")), params.get("OPTIONS", {}))
-        for alias, params in aliases.items()
-        if alias != own_alias or alias in caching
-    }
-
-
-def _databases(urls: list[str], options: dict[str, Any]) -> set[Database]:
-    databases = set()
-    for url in urls:
-        with suppress(ValueError):
-            in_url = ConnectionPool.from_url(url).connection_kwargs
-            parts = options | options.get("CONNECTION_POOL_KWARGS", {}) | in_url
-            host = parts.get("host", "localhost")
-            host = "localhost" if host in ("127.0.0.1", "::1") else host
-            # Under Sentinel the host is a service's name, which only its own sentinels know.
-            sentinels = [tuple(each) for each in options.get("SENTINELS", ())]
-            for via in sentinels or [parts.get("port", 6379)]:
-                databases.add((parts.get("path") or (host, via), int(parts.get("db", 0))))
-    return databases
+    aliases = [alias for alias in settings.CACHES if alias != own_alias or alias in caching]
+    return {alias: databases_of(server_of_cache(alias)) for alias in aliases}

@@ -4,6 +4,7 @@ This is a stored format. Processes of different releases must find the same keys
 deploy, or they would not exclude each other.
 """
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
@@ -36,6 +37,11 @@ class Layout:
         stem = self.stems[bucket]
         keys = (stem + b"holders:" + raw, stem + b"queue:" + raw, stem + b"waiters:" + raw)
         return Place(raw, bucket, keys)
+
+    def includes(self, key: bytes | str) -> bool:
+        """Also those of a parallel test's process, whose prefix has a suffix."""
+        pattern = re.escape(self._prefix.encode()) + rb"(:test-\w+)?:\{\d+\}:"
+        return bool(re.match(pattern, encode(key) if isinstance(key, str) else key))
 
     def swept(self, place: Place) -> bytes:
         return self.stems[place.bucket] + b"swept:" + place.name

@@ -31,7 +31,7 @@ def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
             return bool(reply) or call.repeated  # A repeat may find its first attempt's work.
         case op.Acquire():
             now_us, next_end_ms, record = reply
-            holder = None if operation.address else _holder(operation.name, record, now_us // 1000)
+            holder = _holder(operation.name, record, now_us // 1000)
             return op.Busy(now_us, next_end_ms / 1000, holder)
         case op.CheckIn():
             return op.CheckedIn(reply[0] / 1000, [decode(owner) for owner in reply[1:]])

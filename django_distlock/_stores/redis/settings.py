@@ -1,6 +1,7 @@
 """Reads where Redis is from a cache alias or a URL, and says it in django-redis's terms."""
 
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import redis
@@ -17,6 +18,8 @@ _VALKEY_SHARED = ("PASSWORD", "SOCKET_TIMEOUT", "SOCKET_CONNECT_TIMEOUT", "SENTI
 _FOR_THE_POOL_ALONE = ("timeout", "queue_class")
 # A password may hold a separator, but not one that a scheme follows.
 _BETWEEN = r"[;,](?=\s*\w+://)"
+
+Database = tuple[object, int]  # A server, spelled one way, and a number.
 
 
 class Server(NamedTuple):
@@ -39,6 +42,27 @@ def server_for(config: Config) -> Server:
     if not params.get("LOCATION"):
         raise _unfit(f"{source} has no LOCATION.")
     return Server(source, urls_in(params["LOCATION"]), options)
+
+
+def server_of_cache(alias: str) -> Server:
+    """Of any backend, as it is written. One that is not Redis has no databases."""
+    params: dict[str, Any] = settings.CACHES.get(alias, {})
+    return Server(alias, urls_in(params.get("LOCATION", "")), params.get("OPTIONS", {}))
+
+
+def databases_of(server: Server) -> set[Database]:
+    databases, options = set(), server.options
+    for url in server.urls:
+        with suppress(ValueError):
+            in_url = redis.ConnectionPool.from_url(url).connection_kwargs
+            parts = options | options.get("CONNECTION_POOL_KWARGS", {}) | in_url
+            host = parts.get("host", "localhost")
+            host = "localhost" if host in ("127.0.0.1", "::1") else host
+            # Under Sentinel the host is a service's name, which only its own sentinels know.
+            sentinels = [tuple(each) for each in options.get("SENTINELS", ())]
+            for via in sentinels or [parts.get("port", 6379)]:
+                databases.add((parts.get("path") or (host, via), int(parts.get("db", 0))))
+    return databases
 
 
 def urls_in(location: Any) -> list[str]:

@@ -1,0 +1,120 @@
+"""Clearing one of Django's caches spares the locks that share its Redis database.
+
+Every backend's ``clear()`` ends in ``flushdb()`` of redis-py or valkey-py, so that is where it is
+caught. The backend's sharding and its handling of errors then work as before.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache, partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from django.core.cache import caches
+
+from django_distlock._patches.wrapping import wrap
+
+_BATCH = 1000
+_LIBRARIES = ("redis", "valkey")
+
+
+class LockKeys(NamedTuple):
+    includes: Callable[[bytes | str], bool]
+    are_there: bool  # Whether the settings put them in the cache's database.
+    # One of these is wherever locks have been. Two addresses may lead to one database.
+    traces: list[bytes]
+
+
+_sparing: ContextVar[LockKeys | None] = ContextVar("distlock_sparing", default=None)
+
+
+@cache
+def install(keys_beside: Callable[[str], LockKeys | None]) -> None:
+    """``keys_beside`` takes a cache's alias."""
+
+    def protect(alias: str, backend: Any) -> Any:
+        modules = " ".join(base.__module__ for base in type(backend).__mro__)
+        if any(library in modules for library in _LIBRARIES):
+            clear = _aclear if inspect.iscoroutinefunction(backend.clear) else _clear
+            backend.clear = partial(clear, backend.clear, partial(keys_beside, alias))
+        return backend
+
+    wrap(
+        "django.core.cache:caches.create_connection",
+        lambda create, alias: protect(alias, create(alias)),
+    )
+    for alias in caches:
+        if hasattr(caches._connections, alias):  # type: ignore[attr-defined]
+            protect(alias, caches[alias])
+
+
+def _clear(clear: Callable[..., Any], find_keys: Callable[[], LockKeys | None]) -> Any:
+    _catch_flushes()
+    token = _sparing.set(find_keys())
+    try:
+        return clear()
+    finally:
+        _sparing.reset(token)
+
+
+async def _aclear(clear: Callable[..., Any], find_keys: Callable[[], LockKeys | None]) -> Any:
+    _catch_flushes()
+    token = _sparing.set(find_keys())
+    try:
+        return await clear()
+    finally:
+        _sparing.reset(token)
+
+
+def _catch_flushes() -> None:
+    for library in _LIBRARIES:
+        if library in sys.modules:
+            _catch_flushes_of(library)
+
+
+@cache
+def _catch_flushes_of(library: str) -> None:
+    wrap(f"{library}.commands.core:ManagementCommands.flushdb", _flushdb)
+
+
+def _flushdb(flushdb: Callable[..., Any], client: Any, *args: Any, **kwargs: Any) -> Any:
+    flush = partial(flushdb, client, *args, **kwargs)
+    if not (keys := _sparing.get()):
+        return flush()
+    is_async = inspect.iscoroutinefunction(client.execute_command)
+    return (_aspare if is_async else _spare)(client, keys, flush)
+
+
+def _spare(client: Any, keys: LockKeys, flush: Callable[[], Any]) -> Any:
+    try:
+        is_shared = keys.are_there or client.exists(*keys.traces)
+    except Exception as error:
+        is_shared = _raise_unless_forbidden(error)
+    if not is_shared:
+        return flush()
+    others = (key for key in client.scan_iter(count=_BATCH) if not keys.includes(key))
+    while batch := list(islice(others, _BATCH)):
+        client.unlink(*batch)
+    return True
+
+
+async def _aspare(client: Any, keys: LockKeys, flush: Callable[[], Any]) -> Any:
+    try:
+        is_shared = keys.are_there or await client.exists(*keys.traces)
+    except Exception as error:
+        is_shared = _raise_unless_forbidden(error)
+    if not is_shared:
+        return await flush()
+    async for key in client.scan_iter(count=_BATCH):
+        if not keys.includes(key):
+            await client.unlink(key)
+    return True
+
+
+def _raise_unless_forbidden(error: Exception) -> bool:
+    """A cache's user may have no right to the locks' keys. Then the settings decide."""
+    if type(error).__name__ != "NoPermissionError":
+        raise error
+    return False

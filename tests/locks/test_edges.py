@@ -1,0 +1,109 @@
+import asyncio
+import inspect
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from django_distlock import LockBusy, LockDeadlock, distlock, force_release, held_locks
+from django_distlock._leases import acquiring, long_waits
+from django_distlock.signals import lock_acquired
+from tests.project.models import Account
+from tests.support.holders import pass_through, wait_for_waiters
+from tests.support.waiting import PATIENCE
+
+
+@pytest.mark.parametrize("option", ["renew", "scoped", "atomic", "refresh", "shared"])
+def test_none_is_no_flag(option):
+    with pytest.raises(TypeError, match=f"{option} must be True or False"):
+        distlock("job", **{option: None})
+
+
+def test_nor_is_it_for_force_release():
+    with pytest.raises(TypeError, match="scoped must be"):
+        force_release("job", scoped=None)
+
+
+def test_a_lock_on_an_exit_stack_is_placed_at_the_users_line():
+    async def enter():
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(distlock("job"))
+            assert held_locks()[0].site == f"{__file__}:{inspect.currentframe().f_lineno - 1}"
+
+    asyncio.run(enter())
+    with ExitStack() as stack:
+        stack.enter_context(distlock("job"))
+        assert held_locks()[0].site == f"{__file__}:{inspect.currentframe().f_lineno - 1}"
+
+
+def test_a_receiver_runs_though_waiters_fill_the_loops_executor():
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        first = distlock("job").acquire()
+        holder = asyncio.create_task(distlock("job").aacquire())
+        await asyncio.to_thread(wait_for_waiters, "job", 1)
+        thread = loop.run_in_executor(None, lambda: pass_through("job", wait=PATIENCE / 3))
+        wait_for_waiters("job", 2)
+        await first.arelease()
+        await (await holder).arelease()
+        await thread
+
+    def receiver(**details):
+        pass
+
+    lock_acquired.connect(receiver)
+    asyncio.run(main())
+
+
+def test_a_large_queryset_is_refused_after_1001_rows(db):
+    Account.objects.bulk_create(Account() for _ in range(1200))
+    with CaptureQueriesContext(connection) as queries, pytest.raises(ValueError, match="1,000"):
+        distlock(Account.objects.all())
+    assert [query["sql"][-10:] for query in queries] == ["LIMIT 1001"]
+
+
+def test_a_queryset_goes_on_giving_the_rows_that_were_locked(db):
+    first, rows = Account.objects.create(), Account.objects.all()
+    with distlock(rows):
+        Account.objects.create()
+        assert list(rows) == [first]
+
+
+def test_one_member_of_a_large_ring_gives_way():
+    size = 300
+
+    async def member(number, all_hold):
+        async with distlock(f"ring:{number}"):
+            await all_hold.wait()
+            async with distlock(f"ring:{(number + 1) % size}", wait=PATIENCE):
+                pass
+
+    async def main():
+        all_hold = asyncio.Barrier(size)
+        ring = (member(number, all_hold) for number in range(size))
+        return await asyncio.gather(*ring, return_exceptions=True)
+
+    assert [type(each) for each in asyncio.run(main()) if each] == [LockDeadlock]
+
+
+def test_long_waits_are_logged_once_a_minute_for_each_label(caplog, monkeypatch):
+    def wait_for(name):
+        with distlock(name, note="the import"), pytest.raises(LockBusy):
+            distlock(name, wait=0.05).acquire()
+
+    wait_for("order:0")
+    monkeypatch.setattr(acquiring, "LONG_WAIT", 0.01)
+    for name in ("order:1", "order:2", "order:3", "report"):
+        wait_for(name)
+    now = long_waits.monotonic
+    monkeypatch.setattr(long_waits, "monotonic", lambda: now() + 60)
+    wait_for("order:4")
+    records = [each for each in caplog.records if each.levelno == logging.WARNING]
+    counts = [(each.lock["label"], each.lock["count"]) for each in records]
+    assert counts == [("order", 1), ("report", 1), ("order", 3)]
+    assert "'the import'" in records[0].getMessage()
+    assert records[0].lock["waited"] > 0.04
