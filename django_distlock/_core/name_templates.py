@@ -2,16 +2,27 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping, MappingView
+from dataclasses import fields, is_dataclass
 from functools import partial
 from string import Formatter
+from types import SimpleNamespace
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Manager, Model, QuerySet
+from django.utils.functional import Promise
 
 from django_distlock._core.names import name_of
 
 _FORMATTER = Formatter()
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+[>;,]")
+_UNSTEADY: dict[Any, str] = {
+    (set, frozenset): "a set, whose order differs between processes",
+    (QuerySet, Manager): "a queryset or a manager, whose text does not tell its rows",
+    Model: "an instance inside another value, where its text need not tell its row",
+    Promise: "lazy text, which can depend on the language",
+}
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
@@ -63,21 +74,52 @@ class NameTemplate:
                 if isinstance(value, Model):
                     instances.append(value)
                     value = name_of(value)
+                if flaw := _flaw_of(value, repr if conversion in ("r", "a") else format):
+                    raise ValueError(
+                        f"{self._place_of(field)} has {flaw}. Use a field that is the same in "
+                        "every process, such as an id, or build the text with key=."
+                    )
                 pieces.append(format(_FORMATTER.convert_field(value, conversion), spec or ""))
         return "".join(pieces)
 
+    def _place_of(self, field: str) -> str:
+        return f"{{{field}}} in the {self._what} {self._template!r}"
+
     def _value(self, field: str, arguments: dict[str, Any]) -> Any:
-        where = f"{{{field}}} in the {self._what} {self._template!r}"
+        where = self._place_of(field)
         try:
             value, _ = _FORMATTER.get_field(field, (), arguments)
         except (AttributeError, LookupError) as error:
             raise ValueError(f"{where} cannot be filled from this call: {error!r}.") from error
         if value is None or getattr(value, "is_anonymous", None) is True:
             raise ValueError(f"{where} is {value}, so all such callers would share one lock.")
-        kind: Any = value.__class__
-        if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
-            raise ValueError(f"{where} would be a memory address, which no other process shares.")
         return value
+
+
+def _flaw_of(value: Any, show: Callable[[Any], str] = repr) -> str | None:
+    """Why the value's text would differ between processes, or be that of another value."""
+    if isinstance(value, (str, bytes, int)):
+        return None
+    for kind, flaw in _UNSTEADY.items():
+        if isinstance(value, kind):
+            return flaw
+    has_own_text = show is format and value.__class__.__str__ is not object.__str__
+    if not has_own_text and (parts := _parts_of(value)) is not None:
+        return next(filter(None, map(_flaw_of, parts)), None)
+    if inspect.isroutine(value) or _ADDRESS.search(show(value)):
+        return "a function or a memory address, which no other process shares"
+    return None
+
+
+def _parts_of(value: Any) -> Any:
+    """What a container's text is made of."""
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, SimpleNamespace):
+        return vars(value).values()
+    if is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, each.name) for each in fields(value) if each.repr]
+    return value if isinstance(value, (list, tuple, deque, MappingView)) else None
 
 
 def accepts(signature: inspect.Signature, argument: str) -> bool:
