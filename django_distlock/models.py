@@ -25,6 +25,8 @@ class OnceRecord(models.Model):
     # Not a JSONField: PostgreSQL's refuses a NUL character, and reorders an object's keys.
     result = models.TextField()
     expires_at = models.DateTimeField(db_index=True)
+    # A default in the database, since processes on 0.2 insert rows without it.
+    function = models.CharField(max_length=255, db_default="")
 
     class Meta:
         db_table = "django_distlock_once"

@@ -7,6 +7,8 @@ from typing import Any, ParamSpec
 from django_distlock._core.name_templates import NameTemplate, bind, signature_of
 from django_distlock._core.options import Default
 from django_distlock._support.durations import Duration
+from django_distlock.exceptions import LockError
+from django_distlock.once import _origins
 from django_distlock.once._records import KEEP, Record, require_plain_function, site_of, terms_of
 
 P = ParamSpec("P")
@@ -36,6 +38,13 @@ def once(
         using: The database that the function writes to. By default, "default".
         wait: How long to wait for a running call with the same key, before ``LockBusy``.
             None waits for ever. By default, the WAIT setting.
+
+    Raises:
+        TypeError: JSON cannot carry the result, or ``key`` gave no text.
+        ValueError: A field cannot be part of a key, or the result is too long for the database.
+        TransactionManagementError: The function hid an error that spoiled its transaction.
+        LockError: Another function has used the key. Also ``LockBusy``, ``LockLost`` and
+            ``LockUnavailable``, as from any lock.
     """
     _check_source(template, key)
     terms = terms_of(keep, using, wait)
@@ -46,13 +55,20 @@ def once(
         require_plain_function("once", function)
         title, site = getattr(function, "__qualname__", "The function"), site_of(function)
         key_of = key or _filling(str(template), function, title)
+        name = _origins.register(function)
 
         @wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if not (isinstance(text := key_of(*args, **kwargs), str) and text):
                 raise TypeError(f"The key of {title} must be text that is not empty: {text!r}.")
-            record = Record("once", text[:], terms)
+            record = Record("once", text[:], terms, name)
             stored = record.read_or_run(lambda: _as_json(function(*args, **kwargs), title), site)
+            if record.function != name and _origins.is_another(record.function, function):
+                raise LockError(
+                    f"{name} did not run, because {record.function} has used the key {text!r}. "
+                    "Start each function's keys with text of its own. If the two do the same "
+                    "work, have both call one function that has @once."
+                )
             return json.loads(str(stored))
 
         return wrapper
@@ -81,5 +97,6 @@ def _as_json(result: object, title: str) -> str:
         return json.dumps(result, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise TypeError(
-            f"{title} returned what JSON cannot carry, so its work was rolled back: {error}."
+            f"{title} returned what JSON cannot carry, so its work was rolled back: {error}. "
+            "Return plain values, such as an object's id."
         ) from error

@@ -7,6 +7,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from django_distlock._core.name_templates import view_class_of
+from django_distlock.once import _ninja
 
 _BEFORE_REST_FRAMEWORK = (
     "Here idempotent would run before REST framework's authentication, permissions and "
@@ -17,6 +18,14 @@ _BEFORE_ACCESS_CHECK = (
     "Here idempotent would run before the view's login or permission check, and a replay would "
     "skip it. Put it below such decorators, and on a class's post() rather than on all of it."
 )
+_BEFORE_NINJA = (
+    "Here idempotent would run before django-ninja's authentication, or not at all. Put it on "
+    "the handler, below @api.post, and not in decorate_view."
+)
+_BEFORE_AUTHENTICATION = (
+    "request.auth was set below idempotent, so a replay would skip authentication. Put "
+    "idempotent on the handler, below whatever authenticates the request."
+)
 
 
 def check_view(view: Any) -> None:
@@ -26,6 +35,8 @@ def check_view(view: Any) -> None:
         )
     if _checks_access(view):
         raise TypeError(_BEFORE_ACCESS_CHECK)
+    if _ninja.is_outside_handler(view):
+        raise TypeError(_BEFORE_NINJA)
     if view_class := view_class_of(view):
         _check_whole_class(view_class)
 
@@ -43,10 +54,12 @@ def find_request(view: Any, args: tuple[Any, ...]) -> Any:
     return request
 
 
-def check_response(request: Any, response: Any) -> None:
-    """A wrapper can hide a REST framework view, but not that view's answer."""
+def check_response(request: Any, response: Any, auth_before: Any) -> None:
+    """A wrapper can hide a framework's view, but not what that view leaves behind."""
     if isinstance(request, HttpRequest) and hasattr(response, "accepted_renderer"):
         raise TypeError(_BEFORE_REST_FRAMEWORK)
+    if auth_before is None and getattr(request, "auth", None) is not None:
+        raise TypeError(_BEFORE_AUTHENTICATION)
 
 
 def _check_whole_class(view_class: Any) -> None:

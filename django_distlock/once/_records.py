@@ -6,7 +6,7 @@ once whatever happens to the lock, which is there to make a repeat wait rather t
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
-from django.db import DEFAULT_DB_ALIAS, IntegrityError, transaction
+from django.db import DEFAULT_DB_ALIAS, IntegrityError, connections, transaction
 from django.db.models import Q
 
 from django_distlock._core.block import Block
@@ -27,10 +27,12 @@ from django_distlock._support.database_time import DatabaseNow
 from django_distlock._support.durations import Duration, seconds
 from django_distlock.exceptions import LockBusy, LockError, LockLost
 from django_distlock.models import OnceRecord
+from django_distlock.once._rollbacks import refusing_hidden_rollback
 
 KEEP = timedelta(days=30)
 
-_running: ContextVar[tuple[str, ...]] = ContextVar("distlock_once_running", default=())
+# The digest and the database of each record whose work this caller is inside.
+_running: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("distlock_once_running", default=())
 
 
 @dataclass(frozen=True)
@@ -68,59 +70,100 @@ def digest_of(*parts: Any) -> str:
 
 
 class Record:
-    """One key's result, for the current tenant. Its name and its digest are a stored format."""
+    """One key's result, for the current tenant. Its name and its digest are a stored format.
 
-    def __init__(self, kind: str, key: str, terms: Terms) -> None:
-        tenant = current_tenant()
-        self._terms = terms
-        self._digest = digest_of(tenant, kind, key)
-        self._row = OnceRecord.objects.using(terms.using).filter(pk=self._digest)
+    A result under one of ``other_keys`` answers too.
+    """
+
+    def __init__(
+        self, kind: str, key: str, terms: Terms, function: str = "", other_keys: Sequence[str] = ()
+    ) -> None:
+        self.function = function  # Once a result has been read, the function that stored it.
+        self._kind, self._tenant, self._terms = kind, current_tenant(), terms
+        keys = [key, *other_keys]
+        self._digests = [digest_of(self._tenant, kind, each) for each in keys]
+        self._copies: list[str] = []
+        self._rows = OnceRecord.objects.using(terms.using)
         self._has_expired = False
         # Without SCOPE, nothing else keeps one tenant from waiting for another.
-        name = f"{kind}:{key}" if tenant == current_scope() else f"{kind}:{tenant}:{key}"
-        (self._name,) = final_names([name_of(name)], scoped=True)
+        prefix = kind if self._tenant == current_scope() else f"{kind}:{self._tenant}"
+        self._names = final_names(sorted(name_of(f"{prefix}:{each}") for each in keys), scoped=True)
 
     def read_or_run(self, work: Callable[[], str | None], site: str, note: str = "") -> str | None:
         """The stored result, or else that of ``work``. If that is None, it is rolled back."""
-        if self._digest in _running.get():
-            raise LockError(f"{self._name!r} is being run by this caller. Give each its own key.")
+        if self._digests[0] in dict(_running.get()):
+            raise LockError(
+                f"{self._names[0]!r} is being run by this caller. Give each its own key."
+            )
         if (stored := self._read()) is not None:  # So a repeat needs no lock, and no store.
             return stored
         options = replace(self._terms.lock, note=note[:LONGEST_NOTE])
-        block = Block(BLOCKING, Request([self._name], options, site))
+        block = Block(BLOCKING, Request(self._names, options, site))
         finish(block.enter())
         return block.call(self._read_or_run_under_lock, work)
 
+    def copy_to(self, keys: Sequence[str]) -> None:
+        """Store the running work's result under these keys too, where they have none."""
+        self._copies = [digest_of(self._tenant, self._kind, each) for each in keys]
+
+    def is_running_here(self) -> bool:
+        return (self._digests[0], self._terms.using) in _running.get()
+
     def is_refused_by(self, error: LockBusy) -> bool:
-        return error.name == self._name
+        return error.name in self._names
 
     def _read_or_run_under_lock(self, work: Callable[[], str | None]) -> str | None:
         if (stored := self._read()) is not None:
             return stored
-        token = _running.set((*_running.get(), self._digest))
+        using = self._terms.using
+        token = _running.set((*_running.get(), (self._digests[0], using)))
         try:
-            result = work()
+            with refusing_hidden_rollback(using):
+                if (result := work()) is None:
+                    transaction.set_rollback(True, using)
         finally:
             _running.reset(token)
-        if result is None:
-            transaction.set_rollback(True, self._terms.using)
-        elif not transaction.get_rollback(self._terms.using):
+        if result is not None and not transaction.get_rollback(using):
             self._store(result)
         return result
 
     def _read(self) -> str | None:
-        rows = self._row.annotate(is_kept=Q(expires_at__gt=DatabaseNow()))
-        for result, is_kept in rows.values_list("result", "is_kept"):
+        rows = self._rows.filter(pk__in=self._digests)
+        rows = rows.annotate(is_kept=Q(expires_at__gt=DatabaseNow()))
+        found = rows.values_list("pk", "result", "function", "is_kept")
+        for _, result, function, is_kept in sorted(found, key=lambda r: self._digests.index(r[0])):
             if is_kept:
+                self.function = function
                 return str(result)
             self._has_expired = True
         return None
 
     def _store(self, result: str) -> None:
-        if self._has_expired:
-            self._row.filter(expires_at__lte=DatabaseNow()).delete()
+        _require_room(result, self._terms.using)
+        digest = self._digests[0]
+        if self._has_expired or self._copies:
+            self._rows.filter(
+                pk__in=[digest, *self._copies], expires_at__lte=DatabaseNow()
+            ).delete()
         expires_at = DatabaseNow() + self._terms.keep
+        values = {"result": result, "function": self.function, "expires_at": expires_at}
         try:
-            self._row.create(digest=self._digest, result=result, expires_at=expires_at)
+            self._rows.create(digest=digest, **values)
         except IntegrityError as error:  # Another caller took over the lease, and has finished.
-            raise LockLost(self._name) from error
+            raise LockLost(self._names[0]) from error
+        for copy in self._copies:
+            self._rows.bulk_create([OnceRecord(digest=copy, **values)], ignore_conflicts=True)
+
+
+def _require_room(result: str, using: str) -> None:
+    """MySQL answers a statement that is too long by dropping the connection."""
+    if connections[using].vendor != "mysql" or len(result) < 100_000:  # Not worth a query.
+        return
+    with connections[using].cursor() as cursor:
+        cursor.execute("SELECT @@max_allowed_packet")
+        room = cursor.fetchone()[0] - 2048  # For the rest of the INSERT.
+    if (size := len(result) + sum(map(result.count, "\\\"'"))) > room:  # These are escaped.
+        raise ValueError(
+            f"The result takes {size:,} bytes, and the database's max_allowed_packet leaves room "
+            f"for {room:,}, so the work was rolled back. Store it elsewhere, and return its id."
+        )

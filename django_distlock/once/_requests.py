@@ -1,30 +1,42 @@
-"""What makes two requests the same: their key, their caller and their content."""
+"""What makes two requests the same: their key and their content."""
 
 import json
 import re
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from django.conf import settings
 from django.core.exceptions import RequestDataTooBig
 from django.core.files import File
 from django.http import HttpRequest, QueryDict, RawPostDataException
 from django.utils.datastructures import MultiValueDict
 
+from django_distlock.once._callers import is_guest
 from django_distlock.once._records import digest_of
 
 HEADER = "Idempotency-Key"
 FIELD = "idempotency_key"
 LONGEST_KEY = 255
 
+_CREDENTIALS = ("Authorization", "X-API-Key", "API-Key", "X-Auth-Token")
 _URLENCODED, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 
 
-@dataclass(frozen=True)
 class Submission:
-    identity: str  # Requests with one identity share one record.
-    fingerprint: str  # If it differs from the record's, the key has been used for something else.
+    def __init__(self, request: Any, key: str) -> None:
+        content = json.dumps(_comparable(_content(request)), default=str)
+        # If it differs from the record's, the key has been used for something else.
+        self.fingerprint = digest_of(request.method, request.get_full_path(), content)
+        self._key, self._is_header = key, bool(_header_key(request))
+        authorization, *api_keys = (request.headers.get(name, "") for name in _CREDENTIALS)
+        self._credentials = [authorization, *api_keys] if any(api_keys) else authorization
+
+    def identity(self, caller: list[str]) -> str:
+        """Requests with one identity share one record. This is a stored format."""
+        # Credentials that nothing has checked yet still tell guests apart.
+        credentials = self._credentials if is_guest(caller) else ""
+        # The Back button brings a form back with its key, and the visitor may then edit it.
+        content = "" if caller and self._is_header else self.fingerprint
+        return digest_of(caller, credentials, self._key, content)
 
 
 def plain_request(request: Any) -> HttpRequest:
@@ -41,34 +53,10 @@ def key_of(request: Any) -> str:
     return str(fields.get(FIELD, "")) if isinstance(fields, dict) else ""
 
 
-def submission_of(request: Any, key: str) -> Submission:
-    content = json.dumps(_comparable(_content(request)), default=str)
-    fingerprint = digest_of(request.method, request.get_full_path(), content)
-    caller = _caller(request)
-    # The browser's Back button brings a form back with its key, and the visitor may then edit it.
-    key_names_content = caller and _header_key(request)
-    # Credentials that gave no user, as an API key does, still tell callers apart.
-    credentials = "" if caller and caller[0] == "user" else request.headers.get("Authorization", "")
-    identity = digest_of(caller, credentials, key, "" if key_names_content else fingerprint)
-    return Submission(identity, fingerprint)
-
-
 def _header_key(request: Any) -> str:
     value: str = request.headers.get(HEADER, "").strip()
     quoted = re.fullmatch(r'"(.*)"', value)
     return re.sub(r"\\(.)", r"\1", quoted[1]) if quoted else value
-
-
-def _caller(request: Any) -> list[str]:
-    user: Any = getattr(request, "user", None)
-    if getattr(user, "is_authenticated", False) and getattr(user, "pk", None) is not None:
-        model = user._meta.concrete_model._meta.label if hasattr(user, "_meta") else ""
-        return ["user", model, str(user.pk)]
-    # As sent: the view may start a session, of which a simultaneous repeat knows nothing.
-    for name in (settings.SESSION_COOKIE_NAME, settings.CSRF_COOKIE_NAME):
-        if cookie := request.COOKIES.get(name):
-            return ["cookie", name, cookie]
-    return []
 
 
 def _content(request: Any) -> Any:
@@ -78,11 +66,16 @@ def _content(request: Any) -> Any:
     if plain.content_type == _MULTIPART:
         if is_parsed_by_framework:
             return request.data
-        if plain.method == "POST":
-            fields: Any = plain.POST.copy()
-            fields.update(plain.FILES)
-            return fields
-        return plain.body.replace((plain.content_params or {}).get("boundary", "").encode(), b"")
+        if plain.method != "POST":
+            try:
+                boundary = (plain.content_params or {}).get("boundary", "")
+                return plain.body.replace(boundary.encode(), b"")
+            except RawPostDataException:
+                if not (plain.POST or plain.FILES):  # django-ninja's middleware fills these.
+                    raise
+        fields: Any = plain.POST.copy()
+        fields.update(plain.FILES)
+        return fields
     try:
         body = plain.body
     except (RawPostDataException, RequestDataTooBig):

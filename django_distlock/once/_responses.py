@@ -5,23 +5,14 @@ from base64 import b64decode, b64encode
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
-from django.http.response import HttpResponseBase
 
 LARGEST_BODY = 1024 * 1024
 
-
-def rendered(request: Any, response: Any) -> Any:
-    """Django and REST framework would render it later, when the transaction has ended."""
-    if not isinstance(response, HttpResponseBase):
-        raise TypeError(f"The view returned {response!r} rather than a response.")
-    result: Any = response
-    if not isinstance(request, HttpRequest) and hasattr(response, "data"):
-        view = request.parser_context["view"]
-        result = view.finalize_response(request, response, *view.args, **view.kwargs)
-    return result.render() if hasattr(result, "render") else result
+# What decorators such as csp_override leave on a response, for middleware to make headers from.
+_MARKS = ("_csp_", "xframe_options_exempt")
 
 
-def freeze(response: Any, fingerprint: str) -> str:
+def freeze(request: HttpRequest, response: Any, fingerprint: str) -> str:
     if response.streaming:
         raise TypeError(
             "idempotent cannot store a streaming response, so the view's work was rolled back. "
@@ -33,17 +24,23 @@ def freeze(response: Any, fingerprint: str) -> str:
             f"{len(response.content):,} bytes, so the view's work was rolled back."
         )
     headers = {name: text for name, text in response.items() if name.lower() != "set-cookie"}
+    nonce = getattr(request, "_csp_nonce", None)  # Django's and django-csp's. False until used.
     return json.dumps(
         {
             "fingerprint": fingerprint,
             "status": response.status_code,
             "headers": headers,
             "body": b64encode(response.content).decode(),
-        }
+            "nonce": str(nonce) if nonce else "",
+            "marks": {
+                name: mark for name, mark in vars(response).items() if name.startswith(_MARKS)
+            },
+        },
+        default=lambda value: sorted(value) if isinstance(value, set) else str(value),
     )
 
 
-def replay(stored: str, fingerprint: str) -> HttpResponse | None:
+def replay(request: HttpRequest, stored: str, fingerprint: str) -> HttpResponse | None:
     """None if the stored response answered another request."""
     first = json.loads(stored)
     if first["fingerprint"] != fingerprint:
@@ -52,4 +49,7 @@ def replay(stored: str, fingerprint: str) -> HttpResponse | None:
     del response["Content-Type"]  # A 204 may have had none.
     for name, text in {**first["headers"], "Idempotent-Replayed": "true"}.items():
         response[name] = text
+    vars(response).update(first.get("marks", {}))
+    if first.get("nonce"):  # The body is fixed, so nobody can add a script to it that has this.
+        vars(request)["_csp_nonce"] = first["nonce"]
     return response

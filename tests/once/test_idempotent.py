@@ -5,6 +5,8 @@ from django.contrib.auth.decorators import login_required
 from django.contrib.auth.models import Permission, User
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
+from django.db.transaction import TransactionManagementError
+from django.template import Template, TemplateSyntaxError
 from django.test import Client
 from django.test.client import encode_multipart
 
@@ -161,6 +163,7 @@ def test_a_refusal_is_rolled_back_and_a_retry_runs(client, outcome):
     ("outcome", "error", "cause"),
     [
         ("raise", KeyError, None),
+        ("caught", TransactionManagementError, "was then caught"),
         ("stream", TypeError, "streaming"),
         ("1048577 bytes", ValueError, "1 MB"),
     ],
@@ -211,6 +214,35 @@ def test_rest_framework_replays_a_deletion_and_a_function_that_reads_the_body():
     answers = [send(client, "/api/function/", {"a": 1}, content_type=JSON) for _ in range(2)]
     expected = {"account": Account.objects.get().pk, "body": '{"a": 1}'}
     assert [answer.json() for answer in answers] == [expected] * 2
+
+
+def test_one_decorated_handler_may_call_another():
+    client, path = with_token(), f"/api/accounts/{Account.objects.create().pk}/"
+    first, again = (
+        send(client, path, {"balance": 3}, "k", "patch", content_type=JSON) for _ in "12"
+    )
+    assert (first.json()["balance"], again.json(), is_replay(again)) == (3, first.json(), True)
+    assert Account.objects.count() == 2
+
+
+def test_template_middleware_shapes_the_stored_page(client, settings):
+    settings.MIDDLEWARE = [*settings.MIDDLEWARE, "tests.once.views.Greeting"]
+    first, again = send(client, "/form/"), send(client, "/form/")
+    assert f"<p>Hello, {Account.objects.get().pk}</p>" in first.text
+    assert (again.text, first.context_data["account"].count("Hello")) == (first.text, 1)
+
+
+def test_a_replay_may_be_framed_if_the_first_response_could(client, settings):
+    settings.MIDDLEWARE = ["django.middleware.clickjacking.XFrameOptionsMiddleware"]
+    assert "X-Frame-Options" in send(client, key="other")
+    assert ["X-Frame-Options" in send(client, "/framed/") for _ in "12"] == [False, False]
+
+
+def test_a_form_with_a_key_is_kept_out_of_djangos_caches(client):
+    client.cookies["csrftoken"] = "a" * 32  # A page that gives the first cookie is never cached.
+    assert client.get("/cached/").text != client.get("/cached/").text
+    with pytest.raises(TemplateSyntaxError, match="out of the cached part"):
+        Template("{% load cache distlock %}{% cache 9 a %}{% idempotency_key %}{% endcache %}")
 
 
 @pytest.mark.parametrize("path", ["/early/api/", "/early/mixin/", "/early/hidden/"])

@@ -1,13 +1,18 @@
-from datetime import timedelta
+import sys
+from contextlib import nullcontext, suppress
+from dataclasses import make_dataclass
+from datetime import date, timedelta
 from decimal import Decimal
 from io import StringIO
+from types import SimpleNamespace
 
 import pytest
 from django.core.management import call_command
-from django.db import transaction
+from django.db import IntegrityError, connection, transaction
 from django.test import TestCase
+from django.utils.translation import gettext_lazy
 
-from django_distlock import LockBusy, LockError, LockLost, force_release, held_locks
+from django_distlock import LockBusy, LockError, LockLost, distlock, force_release, held_locks
 from django_distlock.management import pruning
 from django_distlock.models import OnceRecord
 from django_distlock.once import _records, once
@@ -117,6 +122,112 @@ def test_a_result_that_json_cannot_carry_rolls_back(db, result):
 def test_none_is_a_result_and_the_key_alone_is_the_identity(db):
     assert once("job:{n}")(lambda n: None)(7) is None
     assert once(key=lambda number: f"job:{number}")(lambda number: "renamed")(7) is None
+
+
+@pytest.mark.parametrize("create", [Account.objects.create, lambda pk: add_in_bulk(pk)])
+def test_a_caught_error_that_spoils_the_transaction_is_no_success(database, create):
+    @once("twice")
+    def work(block):
+        with transaction.atomic():
+            transaction.set_rollback(True)  # This one is meant, but only for its own block.
+        Account.objects.create(pk=1)
+        with suppress(IntegrityError), block:
+            create(pk=1)
+        return "done"
+
+    with pytest.raises(transaction.TransactionManagementError, match="of its own"):
+        work(nullcontext())
+    assert not Account.objects.exists()
+    assert (work(transaction.atomic()), Account.objects.count()) == ("done", 1)
+
+
+def add_in_bulk(pk):
+    Account.objects.bulk_create([Account(pk=pk + 1), Account(pk=pk)], batch_size=1)
+
+
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_a_result_too_long_for_mysql_is_refused(database):
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT @@max_allowed_packet")
+        (packet,) = cursor.fetchone()
+    work = once("long")(lambda result: Account.objects.create() and result)
+    for result in ("x" * packet, '"' * (packet // 4)):  # JSON doubles a quote, and SQL again.
+        with pytest.raises(ValueError, match="max_allowed_packet"):
+            work(result)
+    assert not Account.objects.exists()
+    assert work(longest := "x" * (packet - 3000)) == work("") == longest
+
+
+def test_two_functions_cannot_share_a_key(db):
+    @once(key=lambda event: event["id"])
+    def send_receipt(event):
+        return "sent"
+
+    @once(key=lambda event: event["id"])
+    def ship(event):
+        return "shipped"
+
+    send_receipt({"id": "1"})
+    with pytest.raises(LockError, match=r"ship did not run, because .*send_receipt has used"):
+        ship({"id": "1"})
+    assert (send_receipt({"id": "1"}), ship({"id": "2"})) == ("sent", "shipped")
+
+
+@pytest.mark.parametrize(
+    ("source", "is_another"),
+    [
+        ("@once('job')\ndef first(): ...", True),
+        ("@once('job')\ndef renamed(): ...", False),
+        ("def first(): ...", False),
+        (None, False),
+    ],
+)
+def test_a_records_function_is_sought_in_a_module_that_is_not_loaded(
+    db, tmp_path, monkeypatch, source, is_another
+):
+    module, job = tmp_path.name, once("job")(lambda result: result)
+    if source:
+        (tmp_path / f"{module}.py").write_text(f"from django_distlock.once import once\n{source}")
+    monkeypatch.syspath_prepend(tmp_path)
+    job("stored")
+    OnceRecord.objects.update(function=f"{module}:first")
+    if is_another:
+        with pytest.raises(LockError, match=f"{module}:first has used"):
+            job("again")
+    else:
+        assert job("again") == "stored"
+    sys.modules.pop(module, None)
+
+
+Batch = make_dataclass("Batch", ["items"])
+
+
+@pytest.mark.parametrize("decorator", [once, distlock])
+@pytest.mark.parametrize(
+    ("make_value", "cause"),
+    [
+        (lambda: {"a", "b"}, "a set"),
+        (lambda: {"ids": [frozenset("ab")]}, "a set"),
+        (lambda: Batch({"a"}), "a set"),
+        (lambda: SimpleNamespace(ids={"a"}), "a set"),
+        (lambda: Account.objects.all(), "a queryset"),
+        (lambda: Account(pk=1).wallets, "a manager"),
+        (lambda: [Account(pk=1)], "an instance inside"),
+        (lambda: gettext_lazy("Yes"), "lazy text"),
+        (lambda: (object(),), "memory address"),
+        (lambda: (n for n in "ab"), "memory address"),
+        (lambda: Account(pk=1).save, "a function"),
+    ],
+)
+def test_a_field_whose_text_is_unsteady_is_refused(decorator, make_value, cause):
+    with pytest.raises(ValueError, match=f"{cause}.*key="):
+        decorator("merge:{value}")(lambda value: pytest.fail("ran"))(make_value())
+
+
+def test_a_field_whose_text_is_steady_is_spelled_as_format_does(db):
+    name = once("a:{value}")(lambda value: held_locks()[0].name)
+    for value in ([1, "<f at 0x1f>"], {"a": (None, 1.5)}, Batch([1]), date(2030, 5, 1), Decimal(1)):
+        assert name(value) == f"once:a:{value}"
 
 
 def test_methods(db):

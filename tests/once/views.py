@@ -1,15 +1,22 @@
 """Views that each open an account, and the URLs that lead to them."""
 
 import threading
+from contextlib import suppress
 
+from django.contrib import auth
 from django.contrib.auth.decorators import login_required, permission_required
 from django.contrib.auth.mixins import LoginRequiredMixin
-from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
+from django.contrib.auth.models import User
+from django.db import IntegrityError
+from django.http import Http404, HttpResponse, JsonResponse, StreamingHttpResponse
+from django.middleware.csrf import get_token
 from django.template import engines
 from django.template.response import TemplateResponse
 from django.urls import path
 from django.utils.decorators import method_decorator
 from django.views import View
+from django.views.decorators.cache import cache_page
+from django.views.decorators.clickjacking import xframe_options_exempt
 from rest_framework import serializers, viewsets
 from rest_framework.authentication import TokenAuthentication
 from rest_framework.decorators import api_view
@@ -39,6 +46,12 @@ def plain(request):
         raise KeyError
     if outcome == "busy":
         distlock("taken", wait=0).acquire()
+    if outcome == "404":
+        raise Http404
+    if outcome == "caught":
+        with suppress(IntegrityError):
+            Account.objects.create(pk=pk)
+        return HttpResponse(status=201)
     if outcome == "stream":
         return StreamingHttpResponse([b"x"])
     if outcome.endswith(" bytes"):
@@ -55,6 +68,42 @@ def form(request):
     source = "{% load distlock %}{% csrf_token %}{% idempotency_key %}<p>{{ account }}</p>"
     account = open_account() if request.method == "POST" else None
     return TemplateResponse(request, engines["django"].from_string(source), {"account": account})
+
+
+def change_session(request):
+    match request.headers.get("Change"):
+        case "write":
+            request.session["visits"] = request.session.get("visits", 0) + 1
+        case "create":
+            request.session.create()
+            request.session["visits"] = 1
+        case "cycle":
+            request.session.cycle_key()
+        case "login":
+            auth.login(request, User.objects.get_or_create(username="ann")[0])
+        case "logout":
+            auth.logout(request)
+        case "csrf":
+            get_token(request)
+    return HttpResponse()
+
+
+@idempotent
+def with_session(request):
+    change_session(request)
+    return plain(request)
+
+
+class Greeting:
+    def __init__(self, get_response):
+        self.get_response = get_response
+
+    def __call__(self, request):
+        return self.get_response(request)
+
+    def process_template_response(self, request, response):
+        response.context_data["account"] = f"Hello, {response.context_data['account']}"
+        return response
 
 
 class Handler(LoginRequiredMixin, View):
@@ -107,6 +156,15 @@ class Accounts(viewsets.ModelViewSet):
         assert gate.wait(PATIENCE)
         return response
 
+    @idempotent
+    def update(self, request, **kwargs):
+        open_account()
+        return super().update(request, **kwargs)
+
+    @idempotent
+    def partial_update(self, request, **kwargs):
+        return super().partial_update(request, **kwargs)
+
 
 @api_view(["POST"])
 @idempotent
@@ -135,10 +193,14 @@ urlpatterns = [
     path("impatient/", idempotent(wait=0)(plain)),
     path("guarded/", login_required(permission_required("auth.add_user")(idempotent(plain)))),
     path("form/", form),
+    path("cached/", cache_page(60)(form)),
+    path("framed/", idempotent(xframe_options_exempt(plain))),
+    path("session/", with_session),
+    path("browse/", change_session),
     path("handler/", Handler.as_view()),
     path("whole/", Whole.as_view()),
     path("api/accounts/", Accounts.as_view({"post": "create"})),
-    path("api/accounts/<pk>/", Accounts.as_view({"delete": "destroy"})),
+    path("api/accounts/<pk>/", Accounts.as_view({"delete": "destroy", "patch": "partial_update"})),
     path("api/function/", api_function),
     path("early/api/", EarlyInApi.as_view()),
     path("early/mixin/", EarlyInMixin.as_view()),

@@ -1,0 +1,36 @@
+"""Keeps work from reporting a success that its transaction will not commit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.db import connections
+from django.db.transaction import TransactionManagementError
+
+
+@contextmanager
+def refusing_hidden_rollback(using: str) -> Iterator[None]:
+    """A caught error and ``set_rollback(True)`` leave one flag, so the latter is watched for."""
+    connection: Any = connections[using]
+    set_rollback, is_meant = connection.set_rollback, False
+    depth, is_watched = len(connection.savepoint_ids), "set_rollback" in vars(connection)
+
+    def watch(rollback: bool) -> None:
+        nonlocal is_meant
+        set_rollback(rollback)
+        if not any(connection.savepoint_ids[depth:]):  # Otherwise it undoes only an inner block.
+            is_meant = rollback
+
+    connection.set_rollback = watch
+    try:
+        yield
+    finally:
+        del connection.set_rollback
+        if is_watched:
+            connection.set_rollback = set_rollback
+    if connection.needs_rollback and not is_meant:
+        raise TransactionManagementError(
+            "An error spoiled the transaction and was then caught, so all of the work was rolled "
+            "back. Put the statement that may fail in a transaction.atomic() of its own, and "
+            "catch the error outside that."
+        )
