@@ -1,16 +1,13 @@
-"""Merges a submitted form with what others have saved since it was shown.
+"""Merges one submitted form with what others have saved since it was shown.
 
-A form carries a digest of each value that it showed. Comparing those with the submitted values
-tells what the user changed, and comparing them with the row tells what others changed.
+The page's record has two digests of each field: of what its widget would send back untouched, and
+of the stored value. The first tells what the user changed, and the second what others changed.
 
-Each form has its own copies of its fields and widgets, so they are adjusted in place. That works
-with any form class and any template.
+Each form has its own copies of its fields and widgets, so they are adjusted in place.
 """
 
-import json
-from collections.abc import Callable
+import re
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from django import forms
@@ -18,177 +15,167 @@ from django.core.exceptions import FieldDoesNotExist, ValidationError
 from django.db import models
 from django.forms.formsets import DELETION_FIELD_NAME, ORDERING_FIELD_NAME
 from django.utils.html import format_html
-from django.utils.safestring import mark_safe
-from django.utils.text import capfirst, get_text_list
 from django.utils.translation import gettext as _
 
-from django_distlock.admin._values import MULTIPLE_CHOICE, as_submitted, digest_of, in_words
+from django_distlock.admin._shown import Shown, digest
+from django_distlock.admin._values import (
+    MULTIPLE_CHOICE,
+    as_submitted,
+    comparable,
+    in_words,
+    stored_values,
+)
 
-SHOWN = "_shown"
 
-
-def edit_of(form: Any) -> "Edit":
-    """The first call must come before the form is validated or rendered."""
-    if "_distlock_edit" not in vars(form):
-        form._distlock_edit = Edit(form)
-    edit: Edit = form._distlock_edit
-    return edit
+def key_of(prefix: str | None, pk: Any) -> list[str]:
+    """Names a row on a page. It leaves out positions, which change as rows come and go."""
+    return [re.sub(r"-\d+\b", "-", prefix or ""), str(pk)]
 
 
 class Edit:
-    """One form for a row that existed when it was shown."""
+    """One form, not yet validated, for a row that existed when it was shown."""
 
-    def __init__(self, form: Any) -> None:
-        self.touched: set[str] = set()  # By the user.
+    def __init__(self, form: Any, shown: Shown, pk: Any) -> None:
+        self.form, self.key = form, key_of(form.prefix, pk)
+        self.touched: list[str] = []  # By the user.
         self.overtaken: list[str] = []  # Changed by someone else.
+        self.frozen: list[str] = []  # Sent by the page, but no longer in the form.
         self.conflicts: list[str] = []
-        self.is_gone = False
-        self._form = form
-        self._fields = {n: field for n, field in form.fields.items() if self._is_tracked(n, field)}
-        self._current = {
-            name: as_submitted(field, form.get_initial_for_field(field, name))
-            for name, field in self._fields.items()
-        }
-        # If the form comes back, it shows or names each current value. So those count as seen.
-        self._seen = {n: digest_of(self._fields[n], value) for n, value in self._current.items()}
-        if form.is_bound:
-            self._merge(self._read_shown())
-        self._carrier: str | None = None
-        for name, field in self._fields.items():
-            field.widget.render = partial(self._render, name, field.widget.render)
+        self._shown = shown
+        self._stored = stored_values(form.instance)
+        # The admin marks a row that may only be viewed like this. Its fields are not sent.
+        is_viewed = getattr(form, "cleaned_data", None) is form.initial
+        is_sent = form.is_bound and shown.is_from_page and not is_viewed
+        for name, field in form.fields.items():
+            if self._is_tracked(name, field):
+                self._track(name, field, is_sent)
+        if is_sent:
+            self.frozen = [
+                name
+                for name in self._stored
+                if name not in form.fields
+                and any(form.add_prefix(name) + end in form.data for end in ("", "_0"))
+                and shown.get([self.key, name])
+            ]
 
     @property
     def is_deleted(self) -> bool:
         """Whether the user has ticked the row for deletion."""
-        form = self._form
+        form = self.form
         return DELETION_FIELD_NAME in form.fields and bool(form[DELETION_FIELD_NAME].data)
-
-    @property
-    def writes_row(self) -> bool:
-        form = self._form
-        is_wanted = bool(self.touched) or self.is_deleted or form.has_changed()
-        return is_wanted and not form.instance._state.adding
-
-    def row_error(self) -> str | None:
-        """What stands in the way of a formset's row as a whole."""
-        form = self._form
-        kind = form.instance._meta.verbose_name
-        if self.is_gone and self.touched and not self.is_deleted:
-            return _(
-                "Someone else has removed the %(kind)s whose %(fields)s you changed. "
-                "Save again to go on without it."
-            ) % {"kind": kind, "fields": self._labels(sorted(self.touched))}
-        if self.is_deleted and self.overtaken:
-            return _(
-                "Someone else has changed the %(fields)s of “%(row)s”, which you are deleting. "
-                "Save again to delete it all the same."
-            ) % {"row": form.instance, "fields": self._labels(self.overtaken)}
-        return None
 
     def _is_tracked(self, name: str, field: forms.Field) -> bool:
         is_of_formset = name in (DELETION_FIELD_NAME, ORDERING_FIELD_NAME)
         is_link = isinstance(field, forms.models.InlineForeignKeyField)
-        is_key = name == self._form.instance._meta.pk.name and field.widget.is_hidden
-        varies = callable(self._form.initial.get(name, field.initial))
+        is_key = name == self.form.instance._meta.pk.name and field.widget.is_hidden
+        varies = callable(self.form.initial.get(name, field.initial))
         return not (is_of_formset or is_link or is_key or varies or field.disabled)
 
-    def _read_shown(self) -> dict[str, str]:
-        """Empty for a post that no page of ours made, which is then saved as Django would."""
-        with suppress(ValueError):
-            shown = json.loads(self._form.data.get(self._form.add_prefix(SHOWN), ""))
-            if isinstance(shown, dict):
-                return {name: shown[name] for name in self._fields if name in shown}
-        return {}
+    def _digest(self, name: str, value: Any) -> str:
+        return digest(self.key, name, comparable(self.form.fields[name], value))
 
-    def _merge(self, shown: dict[str, str]) -> None:
-        form, key = self._form, self._form.instance._meta.pk.name
-        submitted = {name: self._submitted_digest(name, shown[name]) for name in shown}
-        self.touched = {name for name in shown if submitted[name] != shown[name]}
-        if form.instance._state.adding:
-            was_listed = form.add_prefix(key) in form.data
-            if (shown or not was_listed) and key not in self.touched:
-                self._pass_over(submitted)
+    def _track(self, name: str, field: Any, is_sent: bool) -> None:
+        form, key = self.form, [self.key, name]
+        initial = form.get_initial_for_field(field, name)
+        current = as_submitted(field, initial)
+        looks = self._digest(name, current)
+        version = digest(key, self._stored[name]) if name in self._stored else looks
+        # If the form comes back, it shows or names each current value. So those count as seen.
+        self._shown.put(key, looks, version)
+        if not is_sent:
             return
-        self.overtaken = [name for name in shown if self._seen[name] != shown[name]]
-        for name in shown:
-            self._fields[name].show_hidden_initial = False  # Django's older record of the same.
-            if name not in self.touched:
-                self._keep_current(name)
-            elif name in self.overtaken and submitted[name] != self._seen[name]:
-                self._refuse(name)
 
-    def _submitted_digest(self, name: str, shown: str) -> str:
-        form, field = self._form, self._fields[name]
+        field.show_hidden_initial = False  # Django's older record of the same.
         value = field.widget.value_from_datadict(form.data, form.files, form.add_prefix(name))
-        if isinstance(field, forms.FileField):
-            return shown if value is None else "a new file, or none"
-        digest = digest_of(field, value)
+        record = self._shown.get(key)
+        looked, old_version = record if len(record) == 2 else (looks, None)
+        is_file = isinstance(field, forms.FileField)
+        if value is None and (is_file or old_version is None):  # The page sent no such input.
+            sent, differs = looked, False
+        elif is_file:
+            sent, differs = "a new file, or none", True
+        else:
+            sent = self._digest(name, value)
+            differs = sent != looks and field.has_changed(initial, value)
         # A digest ignores the order of choices, which some fields care about.
         is_reordered = (
             isinstance(field, MULTIPLE_CHOICE)
-            and digest == shown == self._seen[name]
-            and field.has_changed(form.get_initial_for_field(field, name), value)
+            and sent == looked == looks
+            and field.has_changed(initial, value)
         )
-        return "another order" if is_reordered else digest
+        # A form may make up a field's value anew each time, as from a clock. After one conflict,
+        # such a field goes by the whole row, or it could never be saved.
+        whole_row = None if self._model_field(name) else digest(key, self._stored)
+        is_overtaken = old_version is None or old_version not in (version, whole_row)
+        if is_overtaken:
+            self.overtaken.append(name)
 
-    def _pass_over(self, submitted: dict[str, str]) -> None:
-        """The row has been deleted. Django would refuse its hidden key, with no visible error."""
-        self.is_gone, self._seen = True, submitted
-        self._form.empty_permitted = True
-        self._form.has_changed = lambda: False
+        if sent != looked or is_reordered:
+            self.touched.append(name)
+            if is_overtaken and differs:
+                self._refuse(name, field, is_known=old_version is not None)
+                self._shown.put(key, looks, whole_row or version)
+        elif is_overtaken or sent == looks:
+            self._keep_current(name, field, current)
 
-    def _keep_current(self, name: str) -> None:
-        field: Any = self._fields[name]
+    def _keep_current(self, name: str, field: Any, current: Any) -> None:
         if isinstance(field, forms.FileField):  # With no upload, Django keeps the file anyway.
             return
-        stored, clean = self._form.initial.get(name), field.clean
+        stored, clean = self.form.initial.get(name), field.clean
 
         def clean_to_stored(value: Any) -> Any:
             cleaned = clean(value)  # It may have lost microseconds, or spaces at its ends.
             return stored if type(stored) is type(cleaned) else cleaned
 
-        field.widget.value_from_datadict = lambda *args: self._current[name]
+        field.widget.value_from_datadict = lambda *args: current
         field.has_changed = lambda *args: False
         field.clean = clean_to_stored
 
-    def _refuse(self, name: str) -> None:
-        field: Any = self._fields[name]
+    def _refuse(self, name: str, field: Any, is_known: bool) -> None:
         self.conflicts.append(name)
-        if self._model_field(name) is None:
-            del self._seen[name]  # The form may make up a new value each time, as from a clock.
 
         def refuse(*args: Any) -> None:
             advice = _("Save again to replace that with yours.")
             if isinstance(field, forms.FileField):
                 advice = _("Make your choice again to replace that.")
-            raise ValidationError(format_html("{} {}", self._news(name), advice), code="conflict")
+            elif is_secret(field):
+                advice = _("Type yours again to replace that.")
+            news = self._news(name, field, is_known)
+            raise ValidationError(format_html("{} {}", news, advice), code="conflict")
 
         field.clean = refuse
 
-    def _news(self, name: str) -> str:
-        field = self._fields[name]
+    def _news(self, name: str, field: Any, is_known: bool) -> str:
         if isinstance(field.widget, forms.PasswordInput):
-            return _("Someone else has changed this.")
-        value = self._form.get_initial_for_field(field, name)
-        if words := in_words(field, self._model_field(name), value):
+            if is_known:
+                return _("Someone else has changed this.")
+            return _("Someone else may have changed this.")
+        value = self.form.get_initial_for_field(field, name)
+        words = in_words(field, self._model_field(name), value)
+        if not is_known:
+            return format_html(_("Someone else may have changed this. It is now “{}”."), words)
+        if words:
             return format_html(_("Someone else has changed this to “{}”."), words)
         return _("Someone else has emptied this.")
 
     def _model_field(self, name: str) -> Any:
         with suppress(FieldDoesNotExist):
-            field = self._form.instance._meta.get_field(name)
+            field = self.form.instance._meta.get_field(name)
             return field if isinstance(field, models.Field) else None
         return None
 
-    def _labels(self, names: list[str]) -> str:
-        return str(get_text_list([f"“{capfirst(self._form[n].label)}”" for n in names], _("and")))
 
-    def _render(self, name: str, render: Callable[..., str], /, *args: Any, **kwargs: Any) -> str:
-        """One widget carries all the digests, as Django limits the number of fields in a post."""
-        html = render(*args, **kwargs)
-        self._carrier = self._carrier or name
-        if name != self._carrier:
-            return html
-        hidden = '<input type="hidden" name="{}" value="{}" autocomplete="off">'
-        seen = format_html(hidden, self._form.add_prefix(SHOWN), json.dumps(self._seen))
-        return mark_safe(html + seen)  # A form does not escape what its widgets render either.
+def is_secret(field: forms.Field) -> bool:
+    return isinstance(field.widget, forms.PasswordInput) and not field.widget.render_value
+
+
+def ask_again(form: Any) -> None:
+    """A form that comes back has lost its files and passwords, so it must say so."""
+    for each in form:
+        if each.errors:
+            continue
+        if upload := form.files.get(each.html_name) or form.files.get(f"{each.html_name}_0"):
+            text = _("“%(name)s” was not saved. Choose the file again.") % {"name": upload.name}
+            form.add_error(each.name, text)
+        elif is_secret(each.field) and form.data.get(each.html_name):
+            form.add_error(each.name, _("This was not saved. Type it again."))

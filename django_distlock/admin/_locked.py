@@ -1,6 +1,5 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,18 +7,19 @@ from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.options import TO_FIELD_VAR, BaseModelAdmin
 from django.contrib.admin.utils import unquote
-from django.core.exceptions import ValidationError
+from django.db import router
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponseRedirect
-from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 
-from django_distlock._core.api import distlock
+from django_distlock import distlock
 from django_distlock._core.names import MOST_NAMES, name_of
 from django_distlock._core.options import LONGEST_NOTE
 from django_distlock._core.rows import keys_by_name, primary_of
-from django_distlock.admin._edits import Edit, edit_of
-from django_distlock.exceptions import LockBusy, LockError, LockUnavailable
+from django_distlock.admin._editing import Editing, rows_of
+from django_distlock.admin._shown import Shown
+from django_distlock.exceptions import LockBusy, LockError, LockLost, LockUnavailable
+from django_distlock.orm import require_lock
 from django_distlock.signals import logger
 
 if TYPE_CHECKING:
@@ -27,14 +27,11 @@ if TYPE_CHECKING:
 else:
     Base = object
 
+View = Callable[[], Any]
 
-@dataclass
-class _Saving:
-    """A request that saves forms."""
-
-    using: str
-    refusal: LockError | None = None  # Why it has no locks. Its forms then must not validate.
-    edits: list[Edit] = field(default_factory=list)
+# Attributes of a request.
+_EDITING = "_distlock_editing"
+_HELD = "_distlock_held"  # The names that it has locked. Present once it means to write.
 
 
 class LockedAdminMixin(Base):
@@ -47,7 +44,7 @@ class LockedAdminMixin(Base):
     This covers the change form, its inlines and ``list_editable``.
 
     Attributes:
-        lock_options: Options for ``distlock``, such as ``{"wait": 2, "scoped": False}``.
+        lock_options: Options for ``distlock``, such as ``{"wait": 2}``.
     """
 
     lock_options: dict[str, Any] = {}
@@ -59,39 +56,67 @@ class LockedAdminMixin(Base):
                 f"LockedAdminMixin must come before ModelAdmin in {cls.__name__}'s bases."
             )
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # On the instance, these come before every override, even one that never calls super().
+        vars(self).update(
+            get_form=self._tracked_form,
+            get_changelist_formset=self._tracked_list,
+            _create_formsets=self._tracked_inlines,
+        )
+
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
     ) -> Any:
         view = partial(super().changeform_view, request, object_id, *args, **kwargs)
-        if request.method != "POST" or object_id is None or "_saveasnew" in request.POST:
+        if object_id is None or "_saveasnew" in request.POST:
             return view()
-        self._start_saving(request)
-        row = self._row_at(request, object_id)
-        if row is None or not self.has_change_permission(request, row):
-            return view()
-        formsets, _inlines = self._create_formsets(request, row, change=True)
-        return self._save(request, [row, *_rows_written_by(formsets)], view)
+        rows = []
+        row = self._row_to_write(request, object_id)
+        if row is not None and self.has_change_permission(request, row):
+            formsets, _inlines = self._tracked_inlines(request, row, change=True)
+            rows = [row, *_written_by(request, formsets)]
+        return self._edit(request, rows, view)
 
     def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         view = partial(super().changelist_view, request, *args, **kwargs)
-        is_saving = self.list_editable and "_save" in request.POST
-        if not (is_saving and self.has_change_permission(request)):
-            return view()
-        self._start_saving(request)
-        formset_class = self.get_changelist_formset(request)
-        listed = self._get_list_editable_queryset(request, formset_class.get_default_prefix())
-        formset = formset_class(request.POST, request.FILES, queryset=listed)
-        response = self._save(request, _rows_written_by([formset]), view)
-        if changelist := (getattr(response, "context_data", None) or {}).get("cl"):
-            _show_submitted_rows(changelist)
-        return response
+        rows = []
+        if "_save" in request.POST and self.has_change_permission(request):
+            vars(request).setdefault(_HELD, set())
+            formset_class = self.get_changelist_formset(request)
+            listed = self._get_list_editable_queryset(request, formset_class.get_default_prefix())
+            formset = formset_class(request.POST, request.FILES, queryset=listed)
+            rows = _written_by(request, [formset])
+
+        def view_with_submitted_rows() -> Any:
+            response = view()
+            changelist = (getattr(response, "context_data", None) or {}).get("cl")
+            if changelist and changelist.formset is not None and changelist.formset.is_bound:
+                vars(request)[_EDITING].prepare_to_come_back()
+                changelist.result_list = changelist.formset.get_queryset()
+            return response
+
+        return self._edit(request, rows, view_with_submitted_rows, is_list=True)
+
+    def history_form_view(
+        self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        """django-simple-history's page for reverting a row."""
+        base: Any = super()
+        row = self._row_to_write(request, object_id)
+        may_revert = row and base.has_view_history_or_change_history_permission(request, row)
+
+        def view() -> Any:
+            if (current := self.get_object(request, object_id)) is not None:
+                vars(request)[_EDITING].track_whole(current)
+            with require_lock.suspended():  # An old version is what the user asked to save.
+                return base.history_form_view(request, object_id, *args, **kwargs)
+
+        return self._edit(request, [row] if row and may_revert else [], view)
 
     def delete_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
         view = partial(super().delete_view, request, object_id, *args, **kwargs)
-        if request.method != "POST":
-            return view()
-        self._start_saving(request)
-        row = self._row_at(request, object_id)
+        row = self._row_to_write(request, object_id)
         if row is None or not self.has_delete_permission(request, row):
             return view()
         return self._delete(request, [name_of(row)], view)
@@ -104,9 +129,18 @@ class LockedAdminMixin(Base):
         is_confirmed = request.POST.get("action") == "delete_selected" and request.POST.get("post")
         if not (is_confirmed and self.has_delete_permission(request)):
             return view()
-        self._start_saving(request)
         chosen = queryset.filter(pk__in=request.POST.getlist(ACTION_CHECKBOX_NAME))
         return self._delete(request, keys_by_name(chosen), view)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        """Other libraries' views write through this and ``delete_model``, and have no lock yet."""
+        using = router.db_for_write(type(obj), instance=obj)
+        with self._locked(request, [name_of(obj)] if change else [], using):
+            super().save_model(request, obj, form, change)
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        with self._locked(request, [name_of(obj)], router.db_for_write(type(obj), instance=obj)):
+            super().delete_model(request, obj)
 
     def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
         using = primary_of(queryset)
@@ -121,145 +155,128 @@ class LockedAdminMixin(Base):
         arguments = super().get_formset_kwargs(request, *args, **kwargs)
         return arguments | {"queryset": _from_primary(request, arguments["queryset"])}
 
-    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        form_class: Any = super().get_form(request, *args, **kwargs)
-        if not (saving := _saving_of(request)):
-            return form_class
+    def render_change_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if editing := self._editing(request):
+            editing.prepare_to_come_back()
+        return super().render_change_form(request, *args, **kwargs)
 
-        def full_clean(form: Any) -> None:
-            saving.edits.append(edit_of(form))
-            form_class.full_clean(form)
-            if saving.refusal:
-                form.add_error(None, _explain(saving.refusal))
+    def _editing(self, request: HttpRequest, is_list: bool = False) -> Editing | None:
+        editing: Editing | None = getattr(request, _EDITING, None)
+        is_ours = editing and editing.model_admin is self and editing.is_list == is_list
+        return editing if is_ours else None
 
-        # Not through the metaclass, which would make the fields anew and lose changes to them.
-        members = {"full_clean": full_clean, "__module__": form_class.__module__}
-        return type.__new__(type(form_class), form_class.__name__, (form_class,), members)
+    def _tracked_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        make = type(self).get_form(self, request, *args, **kwargs)
+        editing = self._editing(request)
+        return _Tracking(make, editing.track_form) if editing else make
 
-    def render_change_form(
-        self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        if not (form := context["adminform"].form).instance._state.adding:
-            edit_of(form)
-        return super().render_change_form(request, context, *args, **kwargs)
+    def _tracked_list(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        make = type(self).get_changelist_formset(self, request, *args, **kwargs)
+        editing = self._editing(request, is_list=True)
+        return _Tracking(make, editing.track_list) if editing else make
 
-    def get_changelist_formset(self, request: HttpRequest, **kwargs: Any) -> Any:
-        formset_class: Any = super().get_changelist_formset(request, **kwargs)
+    def _tracked_inlines(self, request: HttpRequest, obj: Any, change: bool) -> Any:
+        """``_create_formsets`` is private in Django, but nothing else sees every formset."""
+        inlines: list[Any] = []
 
-        class Tracked(formset_class):  # type: ignore[misc]
-            @cached_property
-            def forms(self) -> list[Any]:
-                forms: list[Any] = super().forms
-                _track(request, self, forms[: self.initial_form_count()], explains_refusal=True)
-                return forms
+        def make() -> Any:
+            create = type(self)._create_formsets  # type: ignore[attr-defined]
+            formsets, inlines[:] = create(self, request, obj, change)
+            return formsets
 
-        return Tracked
+        editing = self._editing(request)
+        return editing.track_formsets(make) if editing and change else make(), inlines
 
-    def save_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        if (saving := _saving_of(request)) and saving.refusal:  # An override gave another form.
-            raise saving.refusal
-        return super().save_form(request, *args, **kwargs)
-
-    def _create_formsets(self, request: HttpRequest, obj: Any, change: bool) -> Any:
-        """Private in Django, but the only place that sees every inline's formset."""
-        formsets, inlines = super()._create_formsets(request, obj, change)  # type: ignore[misc]
-        for formset in formsets if change else ():
-            _track(request, formset, formset.initial_forms)
-        return formsets, inlines
-
-    @contextmanager
-    def _locked(self, request: HttpRequest, names: Iterable[str], using: str) -> Iterator[None]:
-        ordered, note = sorted(set(names)), f"in the admin, by {request.user}"[:LONGEST_NOTE]
-        options: Any = {"note": note, **self.lock_options, "atomic": True, "using": using}
-        with ExitStack() as stack:
-            for start in range(0, len(ordered), MOST_NAMES):
-                stack.enter_context(distlock(ordered[start : start + MOST_NAMES], **options))
-            yield
-
-    def _start_saving(self, request: HttpRequest) -> None:
-        vars(request)["_distlock_saving"] = _Saving(primary_of(self.get_queryset(request)))
-
-    def _row_at(self, request: HttpRequest, object_id: str) -> Model | None:
+    def _row_to_write(self, request: HttpRequest, object_id: str) -> Model | None:
         to_field = request.POST.get(TO_FIELD_VAR, request.GET.get(TO_FIELD_VAR))
-        if to_field and not self.to_field_allowed(request, to_field):
+        if request.method != "POST" or (to_field and not self.to_field_allowed(request, to_field)):
             return None
+        vars(request).setdefault(_HELD, set())
         row: Model | None = self.get_object(request, unquote(object_id), to_field)
         return row
 
-    def _save(self, request: HttpRequest, rows: list[Model], view: Callable[[], Any]) -> Any:
-        """The view reads the rows again, under their locks."""
-        saving = vars(request)["_distlock_saving"]
-        saving.edits.clear()
+    @contextmanager
+    def _locked(
+        self, request: HttpRequest, names: Iterable[str], using: str | None = None
+    ) -> Iterator[None]:
+        held: set[str] = getattr(request, _HELD, set())
+        ordered = sorted(set(names) - held)
         with ExitStack() as stack:
+            for start in range(0, len(ordered), MOST_NAMES):
+                options: Any = {
+                    "note": f"in the admin, by {getattr(request, 'user', None)}"[:LONGEST_NOTE],
+                    **self.lock_options,
+                    "atomic": True,
+                    "using": using or primary_of(self.get_queryset(request)),
+                }
+                stack.enter_context(distlock(ordered[start : start + MOST_NAMES], **options))
+            held.update(ordered)
+            stack.callback(held.difference_update, ordered)
+            yield
+
+    def _edit(
+        self, request: HttpRequest, rows: list[Model], view: View, is_list: bool = False
+    ) -> Any:
+        """The view reads the rows again, under their locks."""
+        editing = vars(request)[_EDITING] = Editing(self, request, is_list)
+        with ExitStack() as stack:
+            stack.callback(vars(request).pop, _EDITING, None)
+            stack.enter_context(_no_news_of_lost_work(request))
             try:
-                stack.enter_context(self._locked(request, map(name_of, rows), saving.using))
+                stack.enter_context(self._locked(request, map(name_of, rows)))
             except (LockBusy, LockUnavailable) as error:
-                saving.refusal = _logged(error)
+                editing.refusal = _explain(error)
             response = view()
-        if any(edit.conflicts or edit.row_error() for edit in saving.edits):
-            text = _("Nothing was saved, because someone else made changes while you were editing.")
-            self.message_user(request, text, messages.WARNING)
+        editing.shown.write_into(response)
         return response
 
-    def _delete(self, request: HttpRequest, names: Iterable[str], view: Callable[[], Any]) -> Any:
-        with ExitStack() as stack:
+    def _delete(self, request: HttpRequest, names: Iterable[str], view: View) -> Any:
+        vars(request).setdefault(_HELD, set())
+        with _no_news_of_lost_work(request), ExitStack() as stack:
             try:
-                stack.enter_context(
-                    self._locked(request, names, vars(request)["_distlock_saving"].using)
-                )
+                stack.enter_context(self._locked(request, names))
             except (LockBusy, LockUnavailable) as error:
-                self.message_user(request, _explain(_logged(error)), messages.ERROR)
+                self.message_user(request, _explain(error), messages.ERROR)
                 return HttpResponseRedirect(request.get_full_path())
             return view()
 
 
-def _saving_of(request: HttpRequest) -> _Saving | None:
-    return getattr(request, "_distlock_saving", None)
+class _Tracking:
+    """Stands for a form or formset class. A subclass would not do, as it may be any callable."""
+
+    def __init__(self, make: Any, track: Callable[[Any], Any]) -> None:
+        self._make, self._track = make, track
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._make, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._track(partial(self._make, *args, **kwargs))
 
 
 def _from_primary(request: HttpRequest, queryset: Any) -> Any:
-    return queryset.using(primary_of(queryset)) if _saving_of(request) else queryset
+    return queryset.using(primary_of(queryset)) if hasattr(request, _HELD) else queryset
 
 
-def _track(
-    request: HttpRequest, formset: Any, forms: list[Any], explains_refusal: bool = False
-) -> None:
-    edits, clean = [edit_of(form) for form in forms], formset.clean
-    if not (saving := _saving_of(request)):
-        return
-    saving.edits += edits
-
-    def clean_rows() -> None:
-        errors = [error for edit in edits if (error := edit.row_error())]
-        if explains_refusal and saving.refusal:
-            errors.append(_explain(saving.refusal))
-        if errors:
-            raise ValidationError(errors)
-        clean()
-
-    formset.clean = clean_rows
-
-
-def _rows_written_by(formsets: Iterable[Any]) -> list[Model]:
+def _written_by(request: HttpRequest, formsets: list[Any]) -> list[Model]:
     """Only these are locked, so that long work on another row does not hold the page up."""
-    forms = (form for formset in formsets for form in formset.initial_forms)
-    return [form.instance for form in forms if edit_of(form).writes_row]
+    return [row.form.instance for row in rows_of(formsets, Shown(request)) if row.is_written]
 
 
-def _show_submitted_rows(changelist: Any) -> None:
-    """Django pairs rows and forms by position, and others may have added, moved or removed rows."""
-    if (formset := changelist.formset) and formset.is_bound:
-        formset.forms = [form for form in formset.forms if not form.instance._state.adding]
-        changelist.result_list = [form.instance for form in formset.forms]
-
-
-def _logged(error: LockError) -> LockError:
-    if isinstance(error, LockUnavailable):
-        logger.error("Locks are unavailable.", exc_info=error)
-    return error
+@contextmanager
+def _no_news_of_lost_work(request: HttpRequest) -> Iterator[None]:
+    """The admin announces its success before the commit, which a lost lock refuses."""
+    queued = getattr(messages.get_messages(request), "_queued_messages", [])
+    earlier = len(queued)
+    try:
+        yield
+    except LockLost:
+        del queued[earlier:]
+        raise
 
 
 def _explain(refusal: LockError) -> str:
     if isinstance(refusal, LockBusy):
         return _("Someone else is working on this, so nothing was changed. Try again in a moment.")
+    logger.error("Locks are unavailable.", exc_info=refusal)
     return _("Locks are unavailable, so nothing was changed. Try again in a moment.")

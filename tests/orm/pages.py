@@ -8,7 +8,7 @@ class Page(HTMLParser):
         super().__init__()
         self.client, self.url = client, url
         self.response = client.get(url) if response is None else response
-        self.fields, self._open = {}, None
+        self.fields, self._open, self._is_inert = {}, None, False
         self.feed(self.response.text)
 
     def __contains__(self, text):
@@ -29,13 +29,19 @@ class Page(HTMLParser):
     def handle_starttag(self, tag, pairs):
         attributes = dict(pairs)
         name, kind = attributes.get("name"), attributes.get("type")
-        if tag in ("select", "textarea"):
+        if tag == "template" and "x-for" in attributes:
+            self._is_inert = True
+        elif self._is_inert:
+            return
+        elif tag in ("select", "textarea"):
             self._open = tag, name
             self.fields[name] = []
         elif tag == "option" and "selected" in attributes:
             self.fields[self._open[1]].append(attributes["value"])
         elif tag == "input" and name and kind not in ("submit", "file"):
-            if kind != "checkbox":
+            if kind == "text":
+                self.fields.setdefault(name, []).append(attributes.get("value", ""))
+            elif kind != "checkbox":
                 self.fields[name] = [attributes.get("value", "")]
             elif "checked" in attributes:
                 self.fields[name] = [attributes.get("value", "on")]
@@ -43,6 +49,8 @@ class Page(HTMLParser):
     def handle_endtag(self, tag):
         if tag in ("select", "textarea"):
             self._open = None
+        elif tag == "template":
+            self._is_inert = False
 
     def handle_data(self, text):
         if self._open and self._open[0] == "textarea":

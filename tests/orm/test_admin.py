@@ -1,4 +1,5 @@
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from django.contrib.admin import ModelAdmin
@@ -8,13 +9,13 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connections
 from django.test import Client
 
-from django_distlock import distlock
+from django_distlock import LockBusy, distlock, force_release
 from django_distlock.admin import LockedAdminMixin
 from django_distlock.orm import require_lock
 from django_distlock.signals import lock_acquired
 from tests.orm.articles import FORM, LIST, NOON, stored, write_article
 from tests.orm.pages import Page
-from tests.orm.site import ArticleAdmin, Paragraphs
+from tests.orm.site import ArticleAdmin, Paragraphs, site
 from tests.project.models import Article, Paragraph
 from tests.support.holders import wait_for_waiters
 from tests.support.processes import hear, tell
@@ -186,7 +187,7 @@ def test_list_editable_keeps_each_form_beside_its_row(ann):
     assert "to “Zero”" in conflict
     assert "removed the article whose “Price” you changed" in conflict
     text = conflict.response.text
-    marks = [f"{LIST}1/change/", 'name="form-0-title"', f"{LIST}3/change/", 'name="form-2-title"']
+    marks = [f"{LIST}1/change/", 'name="form-0-title"', f"{LIST}3/change/", 'name="form-1-title"']
     assert sorted(marks, key=text.index) == marks
     assert stored("title", "price") == [("Zero", 5), ("Wait", 1)]
     assert conflict.save().was_saved
@@ -296,12 +297,123 @@ def test_it_compares_with_the_database_that_is_written_to(ann, settings):
     assert Paragraph.objects.using("other").values_list("text", "words").get(pk=1) == ("mine", 7)
 
 
-def test_a_form_from_an_override_is_never_saved_without_the_lock(ann, impatient, monkeypatch):
-    monkeypatch.setattr(ArticleAdmin, "get_form", ModelAdmin.get_form)
+def test_overrides_that_do_not_call_super_are_covered(ann, monkeypatch):
+    def get_form(self, request, obj=None, **kwargs):
+        return partial(ModelAdmin.get_form(self, request, obj, **kwargs), label_suffix="")
+
+    monkeypatch.setattr(ArticleAdmin, "fields", ["title", "price"])
+    monkeypatch.setattr(ArticleAdmin, "get_form", get_form)
+    monkeypatch.setattr(ArticleAdmin, "get_changelist_formset", ModelAdmin.get_changelist_formset)
+    form, listing = Page(ann, FORM), Page(ann, LIST)
+    meanwhile(title="Theirs")
+    assert "to “Theirs”" in form.save(title="Mine")
+    assert "to “Theirs”" in listing.save({"form-0-title": "Mine"})
+
+
+def test_a_list_may_borrow_the_change_form(ann, monkeypatch):
+    def get_changelist_form(self, request):
+        return self.get_form(request, fields=self.list_editable)
+
+    monkeypatch.setattr(ArticleAdmin, "get_changelist_form", get_changelist_form)
+    assert Page(ann, LIST).save({"form-0-title": "Mine"}).was_saved
+    assert stored("title") == ["Mine"]
+
+
+@pytest.mark.parametrize("method", ["save_model", "delete_model"])
+def test_another_librarys_view_cannot_write_past_a_holder(ann, impatient, rf, method):
+    arguments = [None, True] if method == "save_model" else []
+    write = getattr(site.get_model_admin(Article), method)
     lease = distlock(Article(pk=1)).acquire()
-    assert Page(ann, FORM).save(title="Mine").response.status_code == 409
+    with require_lock.suspended(), pytest.raises(LockBusy):
+        write(rf.post("/"), Article(pk=1, title="Mine"), *arguments)
     lease.release()
     assert stored("title") == ["One"]
+
+
+def test_a_save_that_loses_its_lock_announces_no_success(transactional_db, monkeypatch):
+    def log_change(*args):
+        force_release(Article(pk=1))
+
+    write_article()
+    monkeypatch.setattr(ArticleAdmin, "log_change", log_change)
+    ann = log_in()
+    assert Page(ann, FORM).save(title="Mine").response.status_code == 409
+    assert "successfully" not in Page(ann, FORM)
+    assert stored("title") == ["One"]
+
+
+@pytest.mark.parametrize("record", ["", '{"title": "0123456789abcdef"}'])
+def test_a_browsers_post_without_a_record_comes_back_if_it_differs(ann, record):
+    ann.defaults["HTTP_ORIGIN"] = "http://testserver"
+    page = Page(ann, FORM)
+    assert page.save(_shown=record).was_saved
+    meanwhile(title="Theirs")
+    conflict = page.save(_shown=record)
+    assert "may have changed this. It is now “Theirs”" in conflict
+    assert conflict.save().was_saved
+    assert stored("title") == ["One"]
+
+
+def test_a_field_that_became_read_only_or_editable(ann, monkeypatch):
+    def get_readonly_fields(self, request, article):
+        return ["title"] if article.is_public else ["body"]
+
+    monkeypatch.setattr(ArticleAdmin, "get_readonly_fields", get_readonly_fields)
+    page = Page(ann, FORM)
+    meanwhile(is_public=True)
+    conflict = page.save(title="Mine")
+    assert "“Title” can no longer be changed" in conflict
+    assert conflict.save().was_saved
+    assert stored("title", "body") == [("One", " a\nb ")]
+
+
+def test_a_change_that_the_widget_hides_is_a_conflict_too(ann):
+    page = Page(ann, FORM)
+    meanwhile(due=NOON.replace(microsecond=1))
+    assert NOT_SAVED in page.save(due_0="2031-01-01")
+
+
+def test_removing_only_spaces_is_an_edit(ann):
+    assert Page(ann, FORM).save(body="a\r\nb").was_saved
+    assert stored("body") == ["a\r\nb"]
+
+
+def test_an_edit_outlives_the_removal_of_the_row_above_it(ann):
+    page = Page(ann, FORM)
+    meanwhile(Paragraph, 1)
+    conflict = page.save({"paragraph_set-0-text": "<lost>", "paragraph_set-1-text": "kept"})
+    assert "You had entered “&lt;lost&gt;”" in conflict
+    assert (conflict["paragraph_set-0-id"], conflict["paragraph_set-0-text"]) == ("2", "kept")
+    assert conflict.save().was_saved
+    assert stored("pk", "text", model=Paragraph) == [(2, "kept")]
+
+
+def test_an_inline_keeps_its_heading_when_a_row_appears_above_it(ann):
+    page = Page(ann, FORM)
+    Paragraph.objects.create(pk=0, article_id=1, text="first")
+    invalid = page.save(price="much")
+    assert ("Paragraph 0" in invalid, "Paragraph 2" in invalid) == (False, True)
+
+
+def test_a_double_click_adds_an_inline_once(ann):
+    page = Page(ann, FORM)
+    assert page.save({"paragraph_set-2-text": "new"}).was_saved
+    second = page.save({"paragraph_set-2-text": "new"})
+    assert "your first click has saved everything" in second
+    assert stored("text", model=Paragraph) == ["p1", "p2", "new"]
+    assert second.save().was_saved
+    assert stored("text", model=Paragraph) == ["p1", "p2", "new", "new"]
+
+
+@pytest.mark.parametrize("cause", ["conflict", "busy", "invalid"])
+def test_a_form_that_comes_back_asks_for_its_file_again(ann, impatient, cause):
+    page = Page(ann, FORM)
+    meanwhile(price=2 if cause == "conflict" else 1)
+    lease = distlock(Article(pk=1 if cause == "busy" else 2)).acquire()
+    mine = {"paragraph_set-0-words": "many"} if cause == "invalid" else {"price": "3"}
+    back = page.save(mine, scan=SimpleUploadedFile("a&b.txt", b"x"))
+    lease.release()
+    assert "“a&amp;b.txt” was not saved. Choose the file again." in back
 
 
 def test_the_mixin_in_last_place_is_an_error():

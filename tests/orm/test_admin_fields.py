@@ -10,10 +10,12 @@ from django.contrib.admin import widgets
 from django.contrib.postgres.forms import IntegerRangeField, SimpleArrayField
 from django.db.backends.postgresql.psycopg_any import NumericRange
 from django.http import HttpResponse
+from django.test import RequestFactory
 from django.utils import translation
 from django.utils.datastructures import MultiValueDict
 
-from django_distlock.admin._edits import edit_of
+from django_distlock.admin._edits import Edit, ask_again
+from django_distlock.admin._shown import Shown
 from tests.orm.pages import Page
 from tests.orm.site import site
 from tests.project.models import Article, Job
@@ -71,12 +73,15 @@ def form_with(make_field, value, data=None):
     form = form_class(data and MultiValueDict(data), instance=article, initial={"x": value})
     form.fields["x"] = make_field()
     form.fields["x"].required = False
-    edit_of(form)
+    form.shown = Shown(RequestFactory().post("/", data))
+    Edit(form, form.shown, pk=1)
     return form
 
 
 def as_posted(form):
-    return Page(None, "", HttpResponse(str(form["x"]))).fields
+    response = HttpResponse(f'<form method="post">{form["x"]}</form>')
+    form.shown.write_into(response)
+    return Page(None, "", response).fields
 
 
 @pytest.mark.parametrize("language", ["en", "de"])
@@ -96,11 +101,25 @@ def test_a_field(db, kind, language):
             assert form_with(make_field, shown, touched).changed_data == ["x"]
 
 
-def test_a_conflict_does_not_show_a_password():
-    def password():
-        return forms.CharField(widget=forms.PasswordInput)
+def password():
+    return forms.CharField(widget=forms.PasswordInput)
 
+
+def test_a_conflict_does_not_show_a_password():
     posted = as_posted(form_with(password, "old")) | {"x": ["mine"]}
     assert form_with(password, "theirs", posted).errors == {
-        "x": ["Someone else has changed this. Save again to replace that with yours."]
+        "x": ["Someone else has changed this. Type yours again to replace that."]
     }
+
+
+def test_a_form_that_comes_back_asks_for_its_password_again():
+    form = form_with(password, "old", as_posted(form_with(password, "old")) | {"x": ["mine"]})
+    ask_again(form)
+    assert form.errors == {"x": ["This was not saved. Type it again."]}
+
+
+def test_a_field_whose_value_is_made_up_each_time_conflicts_only_once():
+    posted = as_posted(form_with(forms.IntegerField, 1)) | {"x": ["9"]}
+    conflict = form_with(forms.IntegerField, 2, posted)
+    assert conflict.has_error("x", "conflict")
+    assert form_with(forms.IntegerField, 3, as_posted(conflict)).is_valid()
