@@ -44,7 +44,7 @@ def populate(server, locks, keys, frames):
 
 
 def pages(client):
-    from django_distlock.admin.keys import key_of  # Only once Django is set up.
+    from django_distlock.admin._keys import key_of  # Only once Django is set up.
 
     return {
         "list": partial(client.get, LIST),

@@ -3,7 +3,7 @@
 from django.contrib import admin
 
 from django_distlock.admin._locked import LockedAdminMixin
-from django_distlock.admin.options import HeldLockAdmin
+from django_distlock.admin._options import HeldLockAdmin
 from django_distlock.models import HeldLock
 
 __all__ = ["HeldLock", "HeldLockAdmin", "LockedAdminMixin"]

@@ -6,7 +6,7 @@ from django.contrib.admin.models import LogEntry
 from django.db import DatabaseError, connection, connections, transaction
 
 from django_distlock import LockLost, LockUnavailable, distlock, held_locks
-from django_distlock.admin import release
+from django_distlock.admin import _release
 from tests.operations.helpers import (
     AWKWARD_NAMES,
     HISTORY,
@@ -143,14 +143,14 @@ def test_the_confirmation_does_not_offer_a_later_holder(operator, take):
 
 
 def test_a_lock_that_changes_hands_during_the_request(operator, take, monkeypatch):
-    lease, evict = take("report"), release.evict
+    lease, evict = take("report"), _release.evict
 
     def evict_late(*arguments):
         lease.release()
         take("report")
         return evict(*arguments)
 
-    monkeypatch.setattr(release, "evict", evict_late)
+    monkeypatch.setattr(_release, "evict", evict_late)
     assert "had left" in told(operator.post(RELEASE, confirmation(operator)))[0]
     assert held_names() == ["report"]
     assert not LogEntry.objects.exists()
@@ -158,14 +158,14 @@ def test_a_lock_that_changes_hands_during_the_request(operator, take, monkeypatc
 
 def test_what_was_released_before_an_outage_is_logged(operator, take, monkeypatch):
     take("a", "b")
-    evict = release.evict
+    evict = _release.evict
 
     def evict_only_a(name, token):
         if name != "a":
             raise LockUnavailable("Redis is unreachable.")
         return evict(name, token)
 
-    monkeypatch.setattr(release, "evict", evict_only_a)
+    monkeypatch.setattr(_release, "evict", evict_only_a)
     response = operator.post(RELEASE, confirmation(operator))
     assert len(told(response)) == 2
     assert [entry.object_repr for entry in LogEntry.objects.all()] == ["a"]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from django_distlock._support.display import duration, from_printable, printable
-from django_distlock.admin.keys import Choice, key_of, title_of
+from django_distlock.admin._keys import Choice, key_of, title_of
 
 texts = st.text(st.characters() | st.sampled_from("\\nxuU0'\"\ud800\udc00\u200d"), min_size=1)
 

@@ -16,7 +16,7 @@ from django_distlock._stores.operations import CLAIM_SUFFIX
 from django_distlock._stores.records import Caller, Holder, QueuedCaller
 from django_distlock._support.display import duration, printable
 from django_distlock._unique.backlog import waiting_counts
-from django_distlock.admin.keys import Choice, key_of
+from django_distlock.admin._keys import Choice, key_of
 
 Row = dict[str, Any]
 

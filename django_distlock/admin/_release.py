@@ -14,11 +14,11 @@ from django.utils.translation import gettext_lazy, ngettext
 from django_distlock._leases.inspection import evict
 from django_distlock._stores.records import Holder
 from django_distlock._support.display import printable
-from django_distlock.admin import history
-from django_distlock.admin.consequences import consequence
-from django_distlock.admin.keys import Choice, holders_by_key, title_of
-from django_distlock.admin.page import OUTAGES, Context, Page
-from django_distlock.admin.rows import holder_row, is_claim, waiting_calls
+from django_distlock.admin import _history
+from django_distlock.admin._consequences import consequence
+from django_distlock.admin._keys import Choice, holders_by_key, title_of
+from django_distlock.admin._page import OUTAGES, Context, Page
+from django_distlock.admin._rows import holder_row, is_claim, waiting_calls
 
 # More would overflow the messages' cookie into the session, and the database may be stuck.
 _LONGEST_NEWS = 1000
@@ -91,14 +91,14 @@ class ReleasePage(Page):
                 if (held := current.get(choice)) and evict(held.name, held.token):
                     evicted[choice] = held
             if gone := [choice for choice in choices if choice not in evicted]:
-                repeated = history.released_by(self.request.user, gone)
+                repeated = _history.released_by(self.request.user, gone)
                 self._report_gone([each for each in gone if each not in repeated], _holders(gone))
         except OUTAGES as error:
             self._report_outage(error)
         finally:
             self._report_released([each for each in choices if each in evicted or each in repeated])
             # Only now, so that a database which is stuck too cannot hold up the eviction.
-            outcome = evicted and history.record(self.request.user, list(evicted.values()), reason)
+            outcome = evicted and _history.record(self.request.user, list(evicted.values()), reason)
             if outcome and outcome != "stored":
                 self._tell(messages.WARNING, str(_LOG_TROUBLE[outcome]))
 

@@ -5,12 +5,12 @@ from django.db import connections, transaction
 from django.http import HttpRequest
 from django.urls import URLPattern, re_path
 
-from django_distlock.admin.detail import DetailPage
-from django_distlock.admin.history_page import HistoryPage
-from django_distlock.admin.keys import KEY_PATTERN
-from django_distlock.admin.listing import ListPage
-from django_distlock.admin.page import Page
-from django_distlock.admin.release import ReleasePage
+from django_distlock.admin._detail import DetailPage
+from django_distlock.admin._history_page import HistoryPage
+from django_distlock.admin._keys import KEY_PATTERN
+from django_distlock.admin._listing import ListPage
+from django_distlock.admin._page import Page
+from django_distlock.admin._release import ReleasePage
 from django_distlock.models import HeldLock
 
 if TYPE_CHECKING:

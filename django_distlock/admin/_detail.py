@@ -4,10 +4,10 @@ from django.utils.translation import gettext as _
 
 from django_distlock._leases.inspection import waiters_of
 from django_distlock._support.display import printable
-from django_distlock.admin import history
-from django_distlock.admin.keys import holders_by_key, title_of
-from django_distlock.admin.page import Context, LivePage
-from django_distlock.admin.rows import (
+from django_distlock.admin import _history
+from django_distlock.admin._keys import holders_by_key, title_of
+from django_distlock.admin._page import Context, LivePage
+from django_distlock.admin._rows import (
     holder_row,
     instance_link,
     stack_of,
@@ -31,7 +31,7 @@ class DetailPage(LivePage):
             "title": _("Held lock"),
             "name": name,
             "original": Truncator(name).chars(60),
-            "history": history.recent(self.key),
+            "history": _history.recent(self.key),
         }
 
     def read_locks(self) -> Context:

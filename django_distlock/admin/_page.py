@@ -15,7 +15,7 @@ from django_distlock._stores.records import Holder
 from django_distlock.exceptions import LockUnavailable
 
 if TYPE_CHECKING:
-    from django_distlock.admin.options import HeldLockAdmin
+    from django_distlock.admin._options import HeldLockAdmin
 
 Context = dict[str, Any]
 

@@ -4,7 +4,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_distlock._stores.records import Holder
-from django_distlock.admin.rows import is_claim
+from django_distlock.admin._rows import is_claim
 
 
 def consequence(held: Holder, staying: int) -> str:
