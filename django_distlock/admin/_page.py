@@ -1,7 +1,7 @@
 """What the pages have in common."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured, PermissionDenied
@@ -14,9 +14,6 @@ from django.views import View
 from django_distlock._stores.records import Holder
 from django_distlock.exceptions import LockUnavailable
 
-if TYPE_CHECKING:
-    from django_distlock.admin._options import HeldLockAdmin
-
 Context = dict[str, Any]
 
 TEMPLATES = "admin/django_distlock/heldlock"
@@ -24,7 +21,7 @@ OUTAGES = (LockUnavailable, ImproperlyConfigured)
 
 
 class Page(View):
-    model_admin: "HeldLockAdmin" = None  # type: ignore[assignment]  # Set by as_view().
+    model_admin: Any = None  # The HeldLockAdmin that routes to it, set by as_view().
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         if not self.is_allowed():
@@ -33,7 +30,7 @@ class Page(View):
         return super().dispatch(request, *args, **kwargs)
 
     def is_allowed(self) -> bool:
-        return self.model_admin.has_view_permission(self.request)
+        return bool(self.model_admin.has_view_permission(self.request))
 
     def render(self, template: str, context: Context) -> HttpResponse:
         admin = self.model_admin

@@ -41,7 +41,7 @@ class ReleasePage(Page):
         self._news: list[tuple[int, str]] = []
 
     def is_allowed(self) -> bool:
-        return self.model_admin.has_force_release_permission(self.request)
+        return bool(self.model_admin.has_force_release_permission(self.request))
 
     def get(self, request: HttpRequest) -> HttpResponse:
         return self._ask(_parse(request.GET.getlist("holder")), ReasonForm())

@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .models import Inventory, Reservation
+from typing import Any
 
 _LINES_IN_MESSAGE = 20
 
@@ -43,7 +40,7 @@ class ReadOnlyRecord(InventoryError):
 
 @dataclass(frozen=True)
 class Shortage:
-    inventory: "Inventory"
+    inventory: Any  # An Inventory. The models raise these errors, so they are not imported here.
     wanted: int
     available: int
 
@@ -114,11 +111,11 @@ class ExcessRefund(_ShortageError):
 
 
 class OrderStateError(InventoryError):
-    """The order's state forbids the step. `reservation` is the order as it stands."""
+    """The order's state forbids the step. `reservation` is the `Reservation` as it stands."""
 
     _problem = "cannot take this step"
 
-    def __init__(self, reservation: "Reservation") -> None:
+    def __init__(self, reservation: Any) -> None:
         super().__init__(reservation)
         self.reservation = reservation
 
