@@ -1,6 +1,5 @@
 """Force-releases in the admin's log."""
 
-import sqlite3
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -103,8 +102,8 @@ def _store_in_time(entries: Sequence[LogEntry]) -> None:
 
 
 def _is_busy(error: DatabaseError) -> bool:
-    cause = error.__cause__
-    return isinstance(cause, sqlite3.Error) and cause.sqlite_errorname.startswith("SQLITE_BUSY")
+    """It does not import sqlite3, which some builds of Python lack."""
+    return getattr(error.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
 
 @contextmanager
