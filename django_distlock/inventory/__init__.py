@@ -3,7 +3,7 @@
 The steps are in `ledger`, which Python imports on demand, once the models can be loaded.
 """
 
-from .exceptions import (
+from django_distlock.inventory.exceptions import (
     AlreadyDeducted,
     ExcessDeduction,
     ExcessRefund,

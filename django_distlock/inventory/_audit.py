@@ -6,8 +6,8 @@ from operator import or_
 
 from django.db.models import BigIntegerField, Case, F, Q, Sum, When
 
-from . import _sql
-from .models import COUNTERS, Inventory
+from django_distlock.inventory import _sql
+from django_distlock.inventory.models import COUNTERS, Inventory
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from django import forms
 from django.contrib.admin.widgets import AdminDateWidget
 from django.db import router
 
-from . import ledger
-from ._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED
-from .exceptions import InventoryError, ReferenceConflict
-from .models import Inventory
+from django_distlock.inventory import ledger
+from django_distlock.inventory._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED
+from django_distlock.inventory.exceptions import InventoryError, ReferenceConflict
+from django_distlock.inventory.models import Inventory
 
 _IDENTITY = ("sku", "store", "date")
 _SIMILAR_ITEMS = 5

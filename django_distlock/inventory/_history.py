@@ -7,8 +7,14 @@ from typing import NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from . import _sql
-from .models import HELD, ORDERED, REFUNDABLE, InventoryOperation, Reservation
+from django_distlock.inventory import _sql
+from django_distlock.inventory.models import (
+    HELD,
+    ORDERED,
+    REFUNDABLE,
+    InventoryOperation,
+    Reservation,
+)
 
 Kind = InventoryOperation.Kind
 State = Reservation.State

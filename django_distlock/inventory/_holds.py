@@ -7,11 +7,11 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from . import _history, _sql, signals
-from ._history import History
-from ._input import NO_NOTE, Note
-from ._transactions import announce, require
-from .models import InventoryOperation, Reservation
+from django_distlock.inventory import _history, _sql, signals
+from django_distlock.inventory._history import History
+from django_distlock.inventory._input import NO_NOTE, Note
+from django_distlock.inventory._transactions import announce, require
+from django_distlock.inventory.models import InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 State = Reservation.State

@@ -10,7 +10,7 @@ from uuid import UUID
 from django.utils import timezone
 from django.utils.functional import Promise
 
-from .exceptions import InvalidInput
+from django_distlock.inventory.exceptions import InvalidInput
 
 MAX_TEXT_LENGTH = 200
 MAX_NOTE_LENGTH = 500

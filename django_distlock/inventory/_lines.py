@@ -6,10 +6,10 @@ from typing import Any
 
 from django.db import router
 
-from . import _input
-from ._input import MAX_LINES, Key
-from .exceptions import InvalidInput
-from .models import Inventory
+from django_distlock.inventory import _input
+from django_distlock.inventory._input import MAX_LINES, Key
+from django_distlock.inventory.exceptions import InvalidInput
+from django_distlock.inventory.models import Inventory
 
 Lines = Mapping[Inventory, int] | Iterable[tuple[Inventory, int]]
 Counts = Mapping[Any, int] | Iterable[tuple[Key, int]]

@@ -8,13 +8,13 @@ from uuid import uuid4
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils import timezone
 
-from . import _history, _holds, _room, _sql, exceptions, signals
-from ._history import History
-from ._input import Note
-from ._room import FellShort, Room
-from ._transactions import announce, require
-from .exceptions import OutOfStock, ReferenceConflict, Shortage
-from .models import Inventory, InventoryOperation, Reservation
+from django_distlock.inventory import _history, _holds, _room, _sql, exceptions, signals
+from django_distlock.inventory._history import History
+from django_distlock.inventory._input import Note
+from django_distlock.inventory._room import FellShort, Room
+from django_distlock.inventory._transactions import announce, require
+from django_distlock.inventory.exceptions import OutOfStock, ReferenceConflict, Shortage
+from django_distlock.inventory.models import Inventory, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 State = Reservation.State

@@ -4,10 +4,10 @@ from django.db import router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import ForeignObjectRel
 
-from . import _sql
-from ._transactions import run
-from .exceptions import InventoryError
-from .models import Inventory, InventoryOperation
+from django_distlock.inventory import _sql
+from django_distlock.inventory._transactions import run
+from django_distlock.inventory.exceptions import InventoryError
+from django_distlock.inventory.models import Inventory, InventoryOperation
 
 Kind = InventoryOperation.Kind
 

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from . import _history, _holds, _sql
-from ._transactions import run
-from .exceptions import OutOfStock, Shortage, UnknownInventory
-from .models import Inventory, InventoryOperation, Reservation
+from django_distlock.inventory import _history, _holds, _sql
+from django_distlock.inventory._transactions import run
+from django_distlock.inventory.exceptions import OutOfStock, Shortage, UnknownInventory
+from django_distlock.inventory.models import Inventory, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 T = TypeVar("T")

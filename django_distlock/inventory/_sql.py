@@ -15,8 +15,8 @@ from django.db.models import Model, QuerySet
 from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
-from ._input import NO_NOTE, Note
-from .models import HELD, Inventory, InventoryOperation, Reservation
+from django_distlock.inventory._input import NO_NOTE, Note
+from django_distlock.inventory.models import HELD, Inventory, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 M = TypeVar("M", bound=Model)

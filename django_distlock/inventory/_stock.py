@@ -8,12 +8,17 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from . import _history, _room, _sql, signals
-from ._input import UNDATED, Note
-from ._room import FellShort, Room, Wanted
-from ._transactions import announce, require
-from .exceptions import OutOfStock, ReferenceConflict, Shortage, UnknownInventory
-from .models import ORDERED, Inventory, InventoryOperation, Reservation
+from django_distlock.inventory import _history, _room, _sql, signals
+from django_distlock.inventory._input import UNDATED, Note
+from django_distlock.inventory._room import FellShort, Room, Wanted
+from django_distlock.inventory._transactions import announce, require
+from django_distlock.inventory.exceptions import (
+    OutOfStock,
+    ReferenceConflict,
+    Shortage,
+    UnknownInventory,
+)
+from django_distlock.inventory.models import ORDERED, Inventory, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 

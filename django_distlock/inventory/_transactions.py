@@ -9,9 +9,9 @@ from django.db import OperationalError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import Signal
 
-from . import _sql
-from .exceptions import InventoryError
-from .models import Inventory
+from django_distlock.inventory import _sql
+from django_distlock.inventory.exceptions import InventoryError
+from django_distlock.inventory.models import Inventory
 
 _ATTEMPTS = 8
 _POSTGRESQL_CONFLICTS = ("40001", "40P01")

@@ -14,10 +14,10 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
 
-from . import _removal
-from ._forms import FORMS, StepForm
-from .exceptions import InventoryError
-from .models import COUNTERS, Inventory, InventoryOperation, Reservation
+from django_distlock.inventory import _removal
+from django_distlock.inventory._forms import FORMS, StepForm
+from django_distlock.inventory.exceptions import InventoryError
+from django_distlock.inventory.models import COUNTERS, Inventory, InventoryOperation, Reservation
 
 __all__ = ["InventoryAdmin", "InventoryOperationAdmin", "ReservationAdmin"]
 

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from asgiref.sync import sync_to_async
 from django.db import router
 
-from . import _audit, _holds, _input, _lines, _orders, _stock
-from ._audit import Drift
-from ._input import Key
-from ._lines import Counts, Lines
-from ._room import run_with_room
-from ._stock import Count, Place, Transfer
-from ._transactions import run
-from .exceptions import InvalidInput
-from .models import Inventory, Reservation
+from django_distlock.inventory import _audit, _holds, _input, _lines, _orders, _stock
+from django_distlock.inventory._audit import Drift
+from django_distlock.inventory._input import Key
+from django_distlock.inventory._lines import Counts, Lines
+from django_distlock.inventory._room import run_with_room
+from django_distlock.inventory._stock import Count, Place, Transfer
+from django_distlock.inventory._transactions import run
+from django_distlock.inventory.exceptions import InvalidInput
+from django_distlock.inventory.models import Inventory, Reservation
 
 if TYPE_CHECKING:
     from django.contrib.auth.models import AbstractBaseUser, AnonymousUser

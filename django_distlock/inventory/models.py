@@ -10,10 +10,15 @@ from django.db.models import F, Q, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from . import _input
-from ._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED, Key
-from .exceptions import OrderCancelled, OrderExpired, ReadOnlyRecord, UnknownInventory
-from .fields import ExactCharField
+from django_distlock.inventory import _input
+from django_distlock.inventory._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED, Key
+from django_distlock.inventory.exceptions import (
+    OrderCancelled,
+    OrderExpired,
+    ReadOnlyRecord,
+    UnknownInventory,
+)
+from django_distlock.inventory.fields import ExactCharField
 
 __all__ = ["Inventory", "InventoryOperation", "Reservation"]
 

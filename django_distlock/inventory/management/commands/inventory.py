@@ -3,7 +3,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import connections
 
-from ... import ledger
+from django_distlock.inventory import ledger
 
 
 class Command(BaseCommand):
