@@ -6,6 +6,7 @@ from uuid import uuid4
 from django import forms
 from django.contrib.admin.widgets import AdminDateWidget
 from django.db import router
+from django.utils.translation import gettext_lazy as _
 
 from django_distlock.inventory import ledger
 from django_distlock.inventory._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED
@@ -18,18 +19,22 @@ _SIMILAR_ITEMS = 5
 
 class StepForm(forms.Form):
     route: ClassVar[str]
-    verb: ClassVar[str]
-    introduction: ClassVar[str]
+    verb: ClassVar[Any]
+    heading: ClassVar[Any]
+    introduction: ClassVar[Any]
 
-    sku = forms.CharField(label="SKU", max_length=MAX_TEXT_LENGTH)
-    store = forms.CharField(max_length=MAX_TEXT_LENGTH, required=False)
+    sku = forms.CharField(label=_("SKU"), max_length=MAX_TEXT_LENGTH)
+    store = forms.CharField(label=_("Store"), max_length=MAX_TEXT_LENGTH, required=False)
     date = forms.DateField(
+        label=_("Date"),
         required=False,
         widget=AdminDateWidget,
-        help_text="Only for stock that is sold by the day, such as rooms or seats.",
+        help_text=_("Only for stock that is sold by the day, such as rooms or seats."),
     )
     reason = forms.CharField(
-        max_length=MAX_NOTE_LENGTH, help_text="Kept in the log with your name."
+        label=_("Reason"),
+        max_length=MAX_NOTE_LENGTH,
+        help_text=_("Kept in the log with your name."),
     )
     # The step's reference, so that a double click counts once.
     submission = forms.UUIDField(initial=uuid4, widget=forms.HiddenInput({"autocomplete": "off"}))
@@ -81,34 +86,41 @@ class StepForm(forms.Form):
         """The item that the step creates if it is missing."""
         return item
 
-    def _start_again(self) -> str:
+    def _start_again(self) -> Any:
         self.data = {**dict(self.data.items()), "submission": uuid4()}
-        return (
+        return _(
             "This form was already sent with other values, and those were recorded. "
             "Send it again to record these as well."
         )
 
 
 class RestockForm(StepForm):
-    route, verb = "restock", "Restock"
-    introduction = "Add units that have arrived. To remove units, write them off."
+    route, verb, heading = "restock", _("Restock"), _("Restock %(item)s")
+    introduction = _("Add units that have arrived. To remove units, write them off.")
 
     # The page steers people to the write-off form, but a negative number is still accepted.
-    quantity = forms.IntegerField(widget=forms.NumberInput({"min": 1}), help_text="Units to add.")
+    quantity = forms.IntegerField(
+        label=_("Quantity"), widget=forms.NumberInput({"min": 1}), help_text=_("Units to add.")
+    )
     reference = forms.CharField(
+        label=_("Reference"),
         max_length=MAX_TEXT_LENGTH,
         required=False,
-        help_text="Such as a delivery note's number. Each counts once for this item.",
+        help_text=_("Such as a delivery note's number. Each counts once for this item."),
     )
     reason = forms.CharField(
-        max_length=MAX_NOTE_LENGTH, required=False, help_text="Kept in the log with your name."
+        label=_("Reason"),
+        max_length=MAX_NOTE_LENGTH,
+        required=False,
+        help_text=_("Kept in the log with your name."),
     )
 
     def summary(self, item: Inventory | None = None) -> str:
         units = self.cleaned_data["quantity"]
         if units < 0:
-            return f"Wrote off {_units(-units, item)}."
-        return f"Restocked {item} by {units:+}." if item else f"Restocked by {units:+}."
+            return _("Wrote off %(units)s.") % _units(-units, item)
+        text = _("Restocked %(item)s by %(units)+d.") if item else _("Restocked by %(units)+d.")
+        return text % {"item": item, "units": units}
 
     def _take(self, item: Inventory, **note: Any) -> Inventory:
         units = self.cleaned_data["quantity"]
@@ -119,13 +131,13 @@ class RestockForm(StepForm):
 
 
 class WriteOffForm(StepForm):
-    route, verb = "write_off", "Write off"
-    introduction = "Remove units that are damaged or lost."
+    route, verb, heading = "write_off", _("Write off"), _("Write off %(item)s")
+    introduction = _("Remove units that are damaged or lost.")
 
-    quantity = forms.IntegerField(min_value=1, help_text="Units to remove.")
+    quantity = forms.IntegerField(label=_("Quantity"), min_value=1, help_text=_("Units to remove."))
 
     def summary(self, item: Inventory | None = None) -> str:
-        return f"Wrote off {_units(self.cleaned_data['quantity'], item)}."
+        return _("Wrote off %(units)s.") % _units(self.cleaned_data["quantity"], item)
 
     def _take(self, item: Inventory, **note: Any) -> Inventory:
         units = self.cleaned_data["quantity"]
@@ -136,21 +148,22 @@ class WriteOffForm(StepForm):
 
 
 class TransferForm(StepForm):
-    route, verb = "transfer", "Transfer"
-    introduction = "Move units to another store."
+    route, verb, heading = "transfer", _("Transfer"), _("Transfer %(item)s")
+    introduction = _("Move units to another store.")
 
-    store = forms.CharField(label="From store", max_length=MAX_TEXT_LENGTH, required=False)
+    store = forms.CharField(label=_("From store"), max_length=MAX_TEXT_LENGTH, required=False)
     target = forms.CharField(
-        label="To store",
+        label=_("To store"),
         max_length=MAX_TEXT_LENGTH,
         required=False,
-        help_text="Leave it empty for stock that has no store.",
+        help_text=_("Leave it empty for stock that has no store."),
     )
-    quantity = forms.IntegerField(min_value=1, help_text="Units to move.")
+    quantity = forms.IntegerField(label=_("Quantity"), min_value=1, help_text=_("Units to move."))
 
     def summary(self, item: Inventory | None = None) -> str:
-        target = self.cleaned_data["target"] or "the stock without a store"
-        return f"Transferred {_units(self.cleaned_data['quantity'], item)} to {target}."
+        target = self.cleaned_data["target"] or _("the stock without a store")
+        values = _units(self.cleaned_data["quantity"], item) | {"target": target}
+        return _("Transferred %(units)s to %(target)s.") % values
 
     def _take(self, item: Inventory, **note: Any) -> Inventory:
         units, target = self.cleaned_data["quantity"], self.cleaned_data["target"]
@@ -163,15 +176,17 @@ class TransferForm(StepForm):
 
 
 class CountForm(StepForm):
-    route, verb = "count", "Count"
-    introduction = "Set the stock to what is on the shelf."
+    route, verb, heading = "count", _("Count"), _("Count %(item)s")
+    introduction = _("Set the stock to what is on the shelf.")
 
     quantity = forms.IntegerField(
-        label="On the shelf", min_value=0, help_text="Include the units that orders have frozen."
+        label=_("On the shelf"),
+        min_value=0,
+        help_text=_("Include the units that orders have frozen."),
     )
 
     def summary(self, item: Inventory | None = None) -> str:
-        return f"Counted {_units(self.cleaned_data['quantity'], item)}."
+        return _("Counted %(units)s.") % _units(self.cleaned_data["quantity"], item)
 
     def _take(self, item: Inventory, **note: Any) -> Inventory:
         counts = {item.sku: self.cleaned_data["quantity"]}
@@ -181,8 +196,9 @@ class CountForm(StepForm):
 FORMS = (RestockForm, WriteOffForm, TransferForm, CountForm)
 
 
-def _units(number: int, item: Inventory | None) -> str:
-    return f"{number} of {item}" if item else str(number)
+def _units(number: int, item: Inventory | None) -> dict[str, Any]:
+    of_item = _("%(number)s of %(item)s") % {"number": number, "item": item}
+    return {"units": of_item if item else number}
 
 
 def _exists(item: Inventory) -> bool:

@@ -3,6 +3,7 @@
 from django.db import router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import ForeignObjectRel
+from django.utils.translation import gettext as _
 
 from django_distlock.inventory import _sql
 from django_distlock.inventory._transactions import run
@@ -38,6 +39,8 @@ def _remove(db: BaseDatabaseWrapper, key: int) -> None:
     # A full lock, which also keeps new foreign keys out.
     for item in Inventory.objects.using(db.alias).select_for_update().filter(pk=key):
         if not is_unused(item):
-            raise InventoryError(f"{item} is now in use, so it was not deleted.")
+            raise InventoryError(
+                _("%(item)s is now in use, so it was not deleted.") % {"item": item}
+            )
         _sql.forget(db, item)
         item.delete()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from django_distlock.inventory import _history, _room, _sql, signals
 from django_distlock.inventory._input import UNDATED, Note
@@ -54,11 +55,11 @@ class Place(NamedTuple):
             return self._among(db, _sql.current(db, Inventory), skus)
         return found
 
-    def get(self, db: BaseDatabaseWrapper, sku: str, purpose: str) -> Inventory:
+    def get(self, db: BaseDatabaseWrapper, sku: str, refusal: str) -> Inventory:
         if item := self.find(db, [sku]).get(sku):
             return item
         missing = Inventory(sku=sku, store=self.store, date=self.date)
-        raise UnknownInventory(f"There is no stock of {missing} to {purpose}.")
+        raise UnknownInventory(refusal % {"item": missing})
 
     def get_or_create(self, db: BaseDatabaseWrapper, skus: Collection[str]) -> dict[str, Inventory]:
         found = self._among(db, Inventory.objects.using(db.alias), skus)
@@ -135,15 +136,20 @@ def restock(
     if quantity > 0:
         key = place.get_or_create(db, [sku])[sku].pk
     else:
-        item = place.get(db, sku, "write off")
+        item = place.get(db, sku, _("There is no stock of %(item)s to write off."))
         step.look([item], lambda _: -quantity)
         key = item.pk
     stock = step.lock([key])
     if entry := step.earlier([key]).get(key):
         if entry.quantity != quantity:
             raise ReferenceConflict(
-                f"Restock {note.reference!r} of {stock[key]} was for {entry.quantity}, "
-                f"not {quantity}."
+                _("Restock %(reference)r of %(item)s was for %(then)s, not %(now)s.")
+                % {
+                    "reference": note.reference,
+                    "item": stock[key],
+                    "then": entry.quantity,
+                    "now": quantity,
+                }
             )
         return stock[key]
     lines = {key: quantity}
@@ -163,7 +169,7 @@ def transfer(
     make_room: bool,
 ) -> Transfer:
     step = _Step(db, Kind.TRANSFER, note, make_room)
-    giver = source.get(db, sku, "transfer")
+    giver = source.get(db, sku, _("There is no stock of %(item)s to transfer."))
     step.look([giver], lambda _: quantity)
     taker = target.get_or_create(db, [sku])[sku]
     lines = {giver.pk: -quantity, taker.pk: quantity}

@@ -13,6 +13,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html, format_html_join
+from django.utils.translation import gettext_lazy as _
 
 from django_distlock.inventory import _removal
 from django_distlock.inventory._forms import FORMS, StepForm
@@ -56,21 +57,23 @@ class _ReadOnlyAdmin(_ModelAdmin):
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}"
         return reverse(name, args=args, current_app=self.admin_site.name)
 
-    @admin.display(description="Log")
+    @admin.display(description=_("Log"))
     def log(self, record: Inventory | Reservation) -> str:
         if not self.admin_site.is_registered(InventoryOperation):
             return self.get_empty_value_display()
         url = self._url(InventoryOperation, "changelist")
         field = "inventory" if isinstance(record, Inventory) else "reservation"
-        return format_html('<a href="{}?{}__id__exact={}">Show entries</a>', url, field, record.pk)
+        return format_html(
+            '<a href="{}?{}__id__exact={}">{}</a>', url, field, record.pk, _("Show entries")
+        )
 
 
 class _AvailabilityFilter(admin.SimpleListFilter):
-    title = "availability"
+    title = _("availability")
     parameter_name = "availability"
 
-    def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[str, str]]:
-        return [("available", "In stock"), ("none", "Sold out"), ("frozen", "With holds")]
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[str, Any]]:
+        return [("available", _("In stock")), ("none", _("Sold out")), ("frozen", _("With holds"))]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         conditions = {
@@ -89,7 +92,7 @@ class InventoryAdmin(_ReadOnlyAdmin):
     ordering = ["sku", "store", "date_key"]
     fields = readonly_fields = ("sku", "store", "date", "bar", *COUNTERS, "log")
 
-    @admin.display(description="Stock")
+    @admin.display(description=_("Stock"))
     def bar(self, item: Inventory) -> str:
         # SVG, since a content security policy may forbid style attributes.
         parts = [
@@ -101,7 +104,7 @@ class InventoryAdmin(_ReadOnlyAdmin):
             '<svg class="stock-bar" role="img" viewBox="0 0 {} 1" preserveAspectRatio="none">'
             "<title>{}</title>{}</svg>",
             item.quantity or 1,
-            ", ".join(f"{width} {name}" for name, _, width in parts),
+            _("%(available)s available, %(frozen)s frozen, %(used)s used") % vars(item),
             format_html_join("", '<rect class="{}" x="{}" width="{}" height="1"/>', parts),
         )
 
@@ -120,8 +123,9 @@ class InventoryAdmin(_ReadOnlyAdmin):
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         (item,) = objs
         entries = InventoryOperation._meta.verbose_name_plural
+        text = _("%(item)s, with %(units)s available") % {"item": item, "units": item.available}
         counts = {self.opts.verbose_name_plural: 1, entries: item.operations.count()}
-        return [f"{item}, with {item.available} available"], counts, set(), []
+        return [text], counts, set(), []
 
     def delete_model(self, request: HttpRequest, obj: Inventory) -> None:
         _removal.remove(obj)
@@ -132,13 +136,13 @@ class InventoryAdmin(_ReadOnlyAdmin):
         try:
             if self.get_object(request, unquote(object_id)):
                 return super().delete_view(request, object_id, extra_context)
-            self.message_user(request, "That stock item is gone.", messages.WARNING)
+            self.message_user(request, _("That stock item is gone."), messages.WARNING)
         except InventoryError as refusal:
             self.message_user(request, str(refusal), messages.ERROR)
         return HttpResponseRedirect(self._url(self.model, "changelist"))
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        context = {"title": "Stock", "steps": self._steps(request)}
+        context = {"title": _("Stock"), "steps": self._steps(request)}
         return super().changelist_view(request, context | (extra_context or {}))
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kw: Any) -> Any:
@@ -156,7 +160,7 @@ class InventoryAdmin(_ReadOnlyAdmin):
             ]
         return [*urls, *super().get_urls()]
 
-    def _steps(self, request: HttpRequest, *key: int) -> list[tuple[str, str]]:
+    def _steps(self, request: HttpRequest, *key: int) -> list[tuple[Any, str]]:
         forms = FORMS if self.has_restock_permission(request) else ()
         return [(form.verb, self._url(self.model, form.route, *key)) for form in forms]
 
@@ -167,7 +171,7 @@ class InventoryAdmin(_ReadOnlyAdmin):
             raise PermissionDenied
         item = self.get_object(request, unquote(object_id)) if object_id else None
         if object_id and item is None:
-            raise Http404("There is no such stock item.")
+            raise Http404(_("There is no such stock item."))
         form = form_class(request.POST if request.method == "POST" else None, item)
         if result := form.save(request.user):
             self._report(request, form, result)
@@ -175,7 +179,7 @@ class InventoryAdmin(_ReadOnlyAdmin):
         fieldsets: Any = [(None, {"fields": list(form.fields)})]
         context = {
             **self.admin_site.each_context(request),
-            "title": f"{form.verb} {item}" if item else form.verb,
+            "title": form.heading % {"item": item} if item else form.verb,
             "original": form.verb,
             "item": item,
             "opts": self.opts,
@@ -195,11 +199,14 @@ class InventoryAdmin(_ReadOnlyAdmin):
                 request, item, f"{form.summary()} {form.cleaned_data['reason']}".strip()
             )
         elif reference := form.cleaned_data.get("reference"):
-            summary = f"“{reference}” was already in the log of {item}, and counts only once."
+            summary = _(
+                "“%(reference)s” was already in the log of %(item)s, and counts only once."
+            ) % {"reference": reference, "item": item}
             level = messages.WARNING
         else:  # After a double click, this is the only answer that the user sees.
-            summary += " It was already in the log, and counts only once."
-        self.message_user(request, f"{summary} Now available: {item.available}.", level)
+            summary += f" {_('It was already in the log, and counts only once.')}"
+        available = _("Now available: %(units)s.") % {"units": item.available}
+        self.message_user(request, f"{summary} {available}", level)
 
 
 @admin.register(Reservation)
@@ -212,19 +219,19 @@ class ReservationAdmin(_ReadOnlyAdmin):
         *("ordered", "still_frozen", "left_to_refund", "log"),
     )
 
-    @admin.display(description="Hold")
+    @admin.display(description=_("Hold"))
     def overdue(self, order: Reservation) -> str:
-        return "Overdue" if order.is_overdue else self.get_empty_value_display()
+        return str(_("Overdue")) if order.is_overdue else self.get_empty_value_display()
 
-    @admin.display(description="Lines")
+    @admin.display(description=_("Lines"))
     def ordered(self, order: Reservation) -> str:
         return self._listed(order.lines())
 
-    @admin.display(description="Still frozen")
+    @admin.display(description=_("Still frozen"))
     def still_frozen(self, order: Reservation) -> str:
         return self._listed(order.held())
 
-    @admin.display(description="Refundable")
+    @admin.display(description=_("Refundable"))
     def left_to_refund(self, order: Reservation) -> str:
         return self._listed(order.refundable())
 
@@ -236,11 +243,11 @@ class ReservationAdmin(_ReadOnlyAdmin):
 class _StepFilter(admin.SimpleListFilter):
     """By kind, with write-offs apart: the log has them as negative restocks."""
 
-    title = "step"
+    title = _("step")
     parameter_name = "step"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[str, Any]]:
-        return [Kind.choices[0], ("write-off", "Write-off"), *Kind.choices[1:]]
+        return [Kind.choices[0], ("write-off", _("Write-off")), *Kind.choices[1:]]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (step := self.value()):
@@ -274,35 +281,35 @@ class InventoryOperationAdmin(_ReadOnlyAdmin):
         return [names.get(name, name) for name in super().get_fields(request, obj)]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        return super().changelist_view(request, {"title": "Log"} | (extra_context or {}))
+        return super().changelist_view(request, {"title": _("Log")} | (extra_context or {}))
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         return [*super().get_readonly_fields(request, obj), "step", "item", "order"]
 
-    @admin.display(description="Step", ordering="kind")
+    @admin.display(description=_("Step"), ordering="kind")
     def step(self, entry: InventoryOperation) -> str:
         is_write_off = entry.kind == Kind.RESTOCK and entry.quantity < 0
-        return "Write-off" if is_write_off else entry.get_kind_display()
+        return str(_("Write-off")) if is_write_off else entry.get_kind_display()
 
-    @admin.display(description="Units", ordering="quantity")
+    @admin.display(description=_("Units"), ordering="quantity")
     def units(self, entry: InventoryOperation) -> int:
         return entry.quantity
 
-    @admin.display(description="Item")
+    @admin.display(description=_("Item"))
     def item(self, entry: InventoryOperation) -> str:
         return str(entry.inventory)
 
-    @admin.display(description="Order", ordering="reservation")
+    @admin.display(description=_("Order"), ordering="reservation")
     def order(self, entry: InventoryOperation) -> str:
         return str(entry.reservation or "")
 
-    @admin.display(description="Details")
+    @admin.display(description=_("Details"))
     def details(self, entry: InventoryOperation) -> str:
         is_generated = entry.reference.startswith(("admin:", "auto:"))
         parts = [
             "" if is_generated else entry.reference,
-            "" if entry.counted is None else f"{entry.counted} on the shelf",
+            "" if entry.counted is None else _("%(units)s on the shelf") % {"units": entry.counted},
             entry.reason,
-            entry.user and f"by {entry.user}",
+            entry.user and _("by %(user)s") % {"user": entry.user},
         ]
         return " · ".join(filter(None, parts))

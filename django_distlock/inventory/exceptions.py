@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
 _LINES_IN_MESSAGE = 20
 
 
 def _abridged(names: Sequence[str]) -> str:
     listed = list(names[:_LINES_IN_MESSAGE])
     if unlisted := len(names) - len(listed):
-        listed.append(f"and {unlisted} more")
+        listed.append(_("and %(number)s more") % {"number": unlisted})
     return ", ".join(listed)
 
 
@@ -45,11 +48,11 @@ class Shortage:
     available: int
 
     def __str__(self) -> str:
-        return f"{self.inventory} (wanted {self.wanted}, available {self.available})"
+        return _("%(inventory)s (wanted %(wanted)s, available %(available)s)") % vars(self)
 
 
 class _ShortageError(InventoryError):
-    _problem: str
+    _problem: Any
 
     def __init__(self, shortages: Sequence[Shortage]) -> None:
         super().__init__(shortages)
@@ -68,7 +71,7 @@ class OutOfStock(_ShortageError):
     After a count, `orders` has the references of the orders that hold more than was counted.
     """
 
-    _problem = "Not enough stock"
+    _problem = gettext_lazy("Not enough stock")
 
     def __init__(self, shortages: Sequence[Shortage], orders: Sequence[str] = ()) -> None:
         super().__init__(shortages)
@@ -78,12 +81,15 @@ class OutOfStock(_ShortageError):
         if not self.orders:
             return super().__str__()
         orders = _abridged([repr(order) for order in self.orders])
-        return f"{super().__str__()} First amend or cancel the orders that hold it: {orders}."
+        advice = _("First amend or cancel the orders that hold it: %(orders)s.") % {
+            "orders": orders
+        }
+        return f"{super().__str__()} {advice}"
 
     def _describe(self, line: Shortage) -> str:
         if not self.orders:
             return str(line)
-        return f"{line.inventory} (held {line.wanted}, counted {line.available})"
+        return _("%(inventory)s (held %(wanted)s, counted %(available)s)") % vars(line)
 
 
 class ExcessDeduction(_ShortageError):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from asgiref.sync import sync_to_async
 from django.db import router
+from django.utils.translation import gettext as _
 
 from django_distlock.inventory import _audit, _holds, _input, _lines, _orders, _stock
 from django_distlock.inventory._audit import Drift
@@ -113,7 +114,7 @@ def transfer(
     sku, date = _input.text(sku, "SKU"), _input.date(date)
     ends = Place(_input.store(source, "source"), date), Place(_input.store(target, "target"), date)
     if ends[0] == ends[1]:
-        raise InvalidInput(f"The source and the target are the same store, {ends[0].store!r}.")
+        raise InvalidInput(_("The source and the target are the same store, %r.") % ends[0].store)
     quantity = _input.quantity(quantity, sku)
     note = _input.note(reference, reason, user, needed_by="A transfer")
     return run_with_room(_alias(using), _stock.transfer, sku, quantity, *ends, note)

@@ -9,6 +9,7 @@ from django.db import models, router, transaction
 from django.db.models import F, Q, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
 
 from django_distlock.inventory import _input
 from django_distlock.inventory._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED, Key
@@ -66,7 +67,7 @@ class _StockQuerySet(models.QuerySet["Inventory"]):
 class Inventory(models.Model):
     """The stock of one SKU in one store, optionally on one date."""
 
-    sku = ExactCharField("SKU", max_length=MAX_TEXT_LENGTH)
+    sku = ExactCharField(_("SKU"), max_length=MAX_TEXT_LENGTH)
     store = ExactCharField(max_length=MAX_TEXT_LENGTH, blank=True, default="")
     date = models.DateField(null=True, blank=True)
     # A unique index lets NULLs repeat, and MariaDB has no partial or functional index.
@@ -86,7 +87,7 @@ class Inventory(models.Model):
     """Whether the step that returned this instance was recorded; false for a repeat."""
 
     class Meta:
-        verbose_name = "stock item"
+        verbose_name = _("stock item")
         constraints = [
             models.UniqueConstraint(
                 fields=["sku", "store", "date_key"], name="distlock_inventory_unique"
@@ -122,11 +123,11 @@ class Reservation(models.Model):
     """An order, as far as stock is concerned. Its lines are in the log."""
 
     class State(models.TextChoices):
-        FROZEN = "frozen"
-        DEDUCTED = "deducted"
-        REFUNDED = "refunded"
-        UNFROZEN = "unfrozen"
-        EXPIRED = "expired"
+        FROZEN = "frozen", _("Frozen")
+        DEDUCTED = "deducted", _("Deducted")
+        REFUNDED = "refunded", _("Refunded")
+        UNFROZEN = "unfrozen", _("Unfrozen")
+        EXPIRED = "expired", _("Expired")
 
     reference = ExactCharField(max_length=MAX_TEXT_LENGTH, unique=True)
     state = models.CharField(max_length=10, choices=State)
@@ -206,17 +207,17 @@ class InventoryOperation(models.Model):
     """One line of one step, in the append-only log."""
 
     class Kind(models.TextChoices):
-        RESTOCK = "restock"
-        FREEZE = "freeze"
-        DEDUCT = "deduct"
-        UNFREEZE = "unfreeze"
-        EXPIRE = "expire"
-        REFUND = "refund"
-        AMEND = "amend"
-        EXTEND = "extend"
-        SCRAP = "scrap"
-        TRANSFER = "transfer"
-        COUNT = "count"
+        RESTOCK = "restock", _("Restock")
+        FREEZE = "freeze", _("Freeze")
+        DEDUCT = "deduct", _("Deduct")
+        UNFREEZE = "unfreeze", _("Unfreeze")
+        EXPIRE = "expire", _("Expire")
+        REFUND = "refund", _("Refund")
+        AMEND = "amend", _("Amend")
+        EXTEND = "extend", _("Extend")
+        SCRAP = "scrap", _("Scrap")
+        TRANSFER = "transfer", _("Transfer")
+        COUNT = "count", _("Count")
 
     # Each foreign key leads one of the indexes below, so it needs none of its own.
     inventory = models.ForeignKey(
@@ -234,14 +235,14 @@ class InventoryOperation(models.Model):
     # Text, not a foreign key: the log outlives accounts, which may be in another database.
     user = ExactCharField(max_length=MAX_NOTE_LENGTH, blank=True, default="", db_default="")
     user_id = ExactCharField(
-        "user ID", max_length=MAX_TEXT_LENGTH, blank=True, default="", db_default=""
+        _("user ID"), max_length=MAX_TEXT_LENGTH, blank=True, default="", db_default=""
     )
 
     objects = _LogQuerySet.as_manager()
 
     class Meta:
-        verbose_name = "log entry"
-        verbose_name_plural = "log entries"
+        verbose_name = _("log entry")
+        verbose_name_plural = _("log entries")
         base_manager_name = "objects"
         indexes = [models.Index(fields=["inventory", "reference"], name="distlock_operation_stock")]
         constraints = [
@@ -255,3 +256,34 @@ class InventoryOperation(models.Model):
         return f"{self.kind} {self.quantity}"
 
     save = delete = _refuse
+
+
+def _translate_default_names() -> None:
+    """Afterwards, because a migration would record names that are given to a field or a Meta."""
+    names = {
+        "store": _("store"),
+        "date": _("date"),
+        "quantity": _("quantity"),
+        "available": _("available"),
+        "frozen": _("frozen"),
+        "used": _("used"),
+        "reference": _("reference"),
+        "state": _("state"),
+        "created_at": _("created at"),
+        "expires_at": _("expires at"),
+        "inventory": _("inventory"),
+        "reservation": _("reservation"),
+        "kind": _("kind"),
+        "counted": _("counted"),
+        "reason": _("reason"),
+        "user": _("user"),
+    }
+    for model in (Inventory, Reservation, InventoryOperation):
+        for field in model._meta.fields:
+            field.verbose_name = names.get(field.name, field.verbose_name)
+    Inventory._meta.verbose_name_plural = _("stock items")
+    Reservation._meta.verbose_name = _("reservation")
+    Reservation._meta.verbose_name_plural = _("reservations")
+
+
+_translate_default_names()
