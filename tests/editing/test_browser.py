@@ -37,6 +37,7 @@ def test_back_brings_no_old_value_back(ann, bob):
     ann.change("Product", 1, name="Beaker", picture="lamp")
     ann.change("Variant", 1, name="Green")
     bob.go_back()
+    assert field(bob, "name").input_value() == "Beaker"
     bob.goto(f"{LIST}1/history/")
     ann.change("Product", 1, picture="mug")
     bob.go_back()

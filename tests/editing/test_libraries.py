@@ -22,6 +22,14 @@ def test_an_array_is_kept_or_changed_whole(ann, visit):
     assert ann.stored("Product", "tags") == [["a"]]
 
 
+@only_django
+def test_an_inputs_own_autocomplete_does_not_override_the_forms(visit):
+    """The HTML standard lets it, though Chromium goes by the form."""
+    page = visit(FORM)
+    assert '<input autocomplete="off" type="text" name="name"' in page
+    assert 'autocomplete="name"' not in page
+
+
 def test_nested_rows_merge_and_conflict(ann, visit):
     page = visit(NESTED)
     ann.change("Part", 1, name="Ann's", count=5)
