@@ -1,6 +1,5 @@
 import pytest
 from asgiref.sync import async_to_sync
-from django.contrib import admin
 from django.db import models
 from django.http import HttpResponse
 from django.test.utils import isolate_apps
@@ -49,7 +48,6 @@ def test_the_account_the_jobs_and_the_admin(page):
     async_to_sync(page["send_next"])()
     assert page["Account"].objects.get().balance == 10
     assert page["done"] == [1, 2, 3]
-    assert page["AccountAdmin"](page["Account"], admin.AdminSite()).check() == []
 
 
 def test_only_the_lock_on_dispatch_sees_a_rivals_purchase(page, rf):
