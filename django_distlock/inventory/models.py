@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from asgiref.sync import sync_to_async
-from django.db import models, router, transaction
+from django.db import models
 from django.db.models import F, Q, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
@@ -14,8 +14,6 @@ from django.utils.translation import gettext_lazy as _
 from django_distlock.inventory import _input
 from django_distlock.inventory._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED, Key
 from django_distlock.inventory.exceptions import (
-    OrderCancelled,
-    OrderExpired,
     ReadOnlyRecord,
     UnknownInventory,
 )
@@ -144,23 +142,7 @@ class Reservation(models.Model):
         return self.reference
 
     def save(self, **options: Any) -> None:
-        if not _saves_only(options, "expires_at"):
-            raise ReadOnlyRecord(
-                "An order changes only through the ledger, "
-                "except for save(update_fields=['expires_at'])."
-            )
-        using = options.get("using") or router.db_for_write(Reservation, instance=self)
-        row = Reservation.objects.using(using).filter(pk=self.pk)
-        with transaction.atomic(using):
-            # This locks the row, so the hold cannot be freed between the check and the save.
-            if not row.filter(state=self.State.FROZEN).update(state=self.State.FROZEN):
-                stored = row.select_for_update().get()
-                kinds = set(stored.operations.using(using).values_list("kind", flat=True))
-                if stored.state == self.State.EXPIRED or "expire" in kinds:
-                    raise OrderExpired(stored)
-                if stored.state == self.State.UNFROZEN or "unfreeze" in kinds:
-                    raise OrderCancelled(stored)
-            super().save(**options)
+        raise ReadOnlyRecord("An order changes only through the ledger, such as ledger.extend().")
 
     @property
     def is_overdue(self) -> bool:

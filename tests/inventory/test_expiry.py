@@ -82,14 +82,6 @@ def test_buyers_who_must_lock_overdue_holds_keep_their_number_small(database):
     assert counters(item) == (999, 1, 0)
 
 
-@only_on("sqlite")
-def test_a_hold_can_be_extended(mug):
-    order = ledger.freeze("o", {mug: 1}, expires_in=0)
-    order.expires_at += datetime.timedelta(hours=1)
-    order.save(update_fields=["expires_at"])
-    assert ledger.expire() == 0
-
-
 def test_extend_sets_the_deadline_and_is_logged(mug):
     order = ledger.freeze("o", {mug: 10}, expires_in=0)
     extended = ledger.extend("o", expires_in=900)
@@ -107,21 +99,18 @@ def test_extend_sets_the_deadline_and_is_logged(mug):
 
 def test_a_hold_that_is_gone_cannot_be_extended(mug):
     expired = ledger.freeze("expired", {mug: 10}, expires_in=0)
-    cancelled, paid = ledger.freeze("cancelled", {mug: 1}), ledger.freeze("paid", {mug: 1})
+    cancelled = ledger.freeze("cancelled", {mug: 1})
+    ledger.freeze("paid", {mug: 1})
     ledger.unfreeze("cancelled")
     ledger.deduct("paid")
     before = everything()
     for order, error in ((expired, OrderExpired), (cancelled, OrderCancelled)):
-        order.expires_at = timezone.now() + datetime.timedelta(hours=1)
-        with pytest.raises(error):
-            order.save(update_fields=["expires_at"])
         with pytest.raises(error):
             ledger.extend(order.reference, expires_in=900)
     for name, error in (("paid", OrderPaid), ("unknown", UnknownOrder)):
         with pytest.raises(error):
             ledger.extend(name, expires_in=900)
     assert everything() == before
-    paid.save(update_fields=["expires_at"])  # Harmless, as nothing was lost.
 
 
 def test_freezing_an_overdue_hold_again_starts_its_time_again(mug):

@@ -14,7 +14,7 @@ from django.core.management import call_command
 from django.db import transaction
 
 from django_distlock import inventory
-from django_distlock.inventory import InvalidInput, OrderCancelled, OutOfStock, ledger, signals
+from django_distlock.inventory import InvalidInput, OutOfStock, ledger, signals
 from django_distlock.inventory.models import Inventory
 from tests.docs.examples import run_examples
 from tests.inventory.helpers import counters, only_on
@@ -118,14 +118,12 @@ def live_a_life(**using):
     ledger.unfreeze("cancelled", **using)
     ledger.freeze("abandoned", {mug: 1}, expires_in=0, **using)
     assert ledger.expire(**using) == 1
-    order = ledger.freeze("changed", {mug: 1}, **using)
+    ledger.freeze("changed", {mug: 1}, **using)
     ledger.amend("changed", {mug: 2}, reference="a", **using)
     ledger.extend("changed", expires_in=900, **using)
     with pytest.raises(OutOfStock):
         ledger.count({"MUG": 1}, reference="c", **using)
     ledger.unfreeze("changed", **using)
-    with pytest.raises(OrderCancelled):
-        order.save(update_fields=["expires_at"])
     ledger.count({"MUG": 2}, store="York", reference="c", **using)
     ledger.transfer("MUG", 2, source="York", target="Hull", reference="van", **using)
     assert ledger.audit(**using) == []

@@ -114,7 +114,6 @@ class TestDeductInPart:
             lambda: ledger.deduct("o", {mug: 1}, reference="b"),
             lambda: ledger.freeze("o", {mug: 3}),
             lambda: ledger.extend("o", expires_in=900),
-            lambda: order.save(update_fields=["expires_at"]),
         ):
             with pytest.raises(error):
                 late()

@@ -109,6 +109,7 @@ def test_only_the_ledger_writes(mug, cap):
         lambda: order.operations.update(quantity=1),
         lambda: cap.operations.add(row),
         order.save,
+        lambda: order.save(update_fields=["expires_at"]),
         lambda: Reservation.objects.create(reference="new"),
         mug.save,
         lambda: mug.save(update_fields=["sku", "available"]),
