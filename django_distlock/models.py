@@ -1,4 +1,7 @@
-from django.db import models
+import time
+from contextlib import nullcontext, suppress
+
+from django.db import Error, connections, models, router, transaction
 
 __all__: list[str] = []
 
@@ -37,7 +40,7 @@ class OnceRecord(models.Model):
 
 
 class WaitingCall(models.Model):
-    """A task's call that waits for its turn, or lately did. See ``_unique/backlog.py``."""
+    """A task's call that waits for its turn, or lately did. See ``celery/_backlog.py``."""
 
     key = models.CharField(max_length=64, unique=True)  # The same for each copy of its message.
     task_name = models.CharField(max_length=255)
@@ -67,6 +70,27 @@ class WaitingCall(models.Model):
 
     def __str__(self) -> str:
         return f"{self.task_name}[{self.task_id}]"
+
+    # These two are here because the admin and ``prune`` must work without Celery.
+
+    @classmethod
+    def count_by_line(cls) -> dict[str, int]:
+        """How many calls wait for each lock. Empty if the table cannot be read."""
+        using = router.db_for_write(cls)
+        waiting = cls.objects.using(using).filter(line__gt="").values_list("line")
+        # A failure must not break a request's transaction.
+        savepoint = transaction.atomic(using) if connections[using].in_atomic_block else None
+        with suppress(Error), savepoint or nullcontext():
+            return dict(waiting.annotate(models.Count("id")))
+        return {}
+
+    @classmethod
+    def delete_started(cls, using: str) -> int:
+        """Delete the rows whose wait ended too long ago for a copy to matter, and count them."""
+        old, deleted = cls.objects.using(using).filter(forget_after__lt=time.time()), 0
+        while batch := list(old.values_list("id", flat=True)[:500]):
+            deleted += old.filter(id__in=batch).delete()[0]
+        return deleted
 
 
 class _NoRows(models.Manager[models.Model]):

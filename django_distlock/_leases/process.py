@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from django.core.signals import setting_changed
 from django.db.models.signals import post_migrate
@@ -19,6 +20,8 @@ from django_distlock._stores.base import Store
 from django_distlock._support.parallel_tests import worker_suffix
 from django_distlock.conf import get_config
 
+T = TypeVar("T")
+
 
 class Process:
     def __init__(self, store: Store) -> None:
@@ -27,6 +30,12 @@ class Process:
         self.watcher: Watcher = Watcher(self.client, lambda: self.renewer.grants(), room.waiters)
         self.renewer = Renewer(store.session(), self.watcher.look_by)
         self.long_waits = LongWaits()
+        self._parts: dict[type, Any] = {}
+
+    def part(self, kind: type[T]) -> T:
+        """This process's one ``kind()``, for the state of a higher layer. Made on first use."""
+        part: T = self._parts.get(kind) or self._parts.setdefault(kind, kind())
+        return part
 
     def close(self) -> None:
         """End the threads and connections. Any later use starts what it needs again."""

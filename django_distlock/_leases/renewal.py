@@ -1,6 +1,9 @@
 """Renews every lease of this process from one thread, in batches."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from heapq import heappop, heappush
 from math import inf
 from typing import Any
 from weakref import ref
@@ -9,8 +12,9 @@ from django_distlock._leases.client import run_unattended
 from django_distlock._leases.grant import Grant, deadline_of
 from django_distlock._leases.watching import LONG_HOLD
 from django_distlock._stores.base import Session
-from django_distlock._stores.operations import Renew
+from django_distlock._stores.operations import Renew, Transfer
 from django_distlock._support.clock import monotonic
+from django_distlock._support.durations import SHORTEST_LEASE
 from django_distlock._support.threads import STOP, Daemon, Inbox, NoThread, Timer
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import lock_lost, logger
@@ -22,6 +26,23 @@ _RETRY = 1 / 20
 
 _LONGEST_RETRY = 0.25
 _WATCHER_DELAY = 0.5  # Keeps frequent renewals from waking it as often.
+
+_KEPT_BATCH = 50  # However many are due, a grant waits behind no more than these.
+
+
+@dataclass(order=True, slots=True)
+class KeptLease:
+    """A lease that no block holds, such as a task's claim. Nobody is told if it is lost.
+
+    From ``due`` on, ``transfer`` restarts it, while ``is_wanted()`` and never past ``ends``.
+    """
+
+    due: float
+    ends: float
+    transfer: Transfer = field(compare=False)
+    is_wanted: Callable[[], bool] = field(compare=False)
+    # The second restart comes soon, as a write by its last keeper may land just after the first.
+    pause: float = 0.25
 
 
 class LossReporter(Daemon):
@@ -48,6 +69,12 @@ class Renewer(Timer):
         self._reporter = LossReporter()
         self._failing = False
         self._grants: dict[str, ref[Grant]] = {}
+        self._arrivals: deque[KeptLease] = deque()
+        self._kept: list[KeptLease] = []  # A heap, which only the thread touches.
+
+    def keep(self, kept: KeptLease) -> None:
+        self._arrivals.append(kept)
+        self.wake_by(kept.due)
 
     def add(self, grant: Grant) -> None:
         grant.join(self._grants)
@@ -67,8 +94,9 @@ class Renewer(Timer):
             shortest = min(grant.terms.ttl for grant in grants if grant.terms.renew)
             urgent = [each.terms.ttl for each in due if each.deadline - now < each.terms.ttl / 2]
             self._renew(due, timeout=max([shortest, *urgent]) * _PATIENCE)
+        self._restart_kept(grants)
         times = (min(grant.renew_at, grant.deadline) for grant in grants if self._still_held(grant))
-        return min(times, default=inf)
+        return min(min(times, default=inf), self._kept[0].due if self._kept else inf)
 
     def stop(self) -> None:
         self._reporter.stop()
@@ -105,3 +133,23 @@ class Renewer(Timer):
         if failure and not self._failing:
             logger.warning("Leases could not be renewed, and will be tried again. %s", failure)
         self._failing = failure is not None
+
+    def _restart_kept(self, grants: Sequence[Grant]) -> None:
+        while self._arrivals:
+            heappush(self._kept, self._arrivals.popleft())
+        now, batch, transfers = monotonic(), list[KeptLease](), []
+        while self._kept and self._kept[0].due <= now and len(batch) < _KEPT_BATCH:
+            kept = heappop(self._kept)
+            if now + SHORTEST_LEASE <= kept.ends and kept.is_wanted():
+                batch.append(kept)
+                lease = min(kept.transfer.lease, kept.ends - now)
+                transfers.append(replace(kept.transfer, lease=lease))
+        if not batch:
+            return
+        leases = [grant.terms.ttl for grant in grants if grant.terms.renew]
+        timeout = min(leases) * _PATIENCE if leases else None
+        replies = run_unattended(self._session, transfers, timeout)
+        for kept, may_stand in zip(batch, replies, strict=True):
+            if may_stand and now + kept.transfer.lease < kept.ends:
+                kept.due, kept.pause = monotonic() + min(kept.pause, kept.transfer.lease / 3), inf
+                heappush(self._kept, kept)

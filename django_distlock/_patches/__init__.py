@@ -1,1 +1,1 @@
-"""Every change that is made to another library's objects, with a file for each library."""
+"""Every change to another library's objects, in a file for each library."""

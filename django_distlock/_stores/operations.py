@@ -189,7 +189,7 @@ class Start:
 
 @dataclass(slots=True)
 class Mark:
-    """Notes a message's state for ``life``. "waiting" never replaces another state."""
+    """Notes a message's state for ``life``."""
 
     name: str
     message: str

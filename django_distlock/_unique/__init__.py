@@ -1,1 +1,1 @@
-"""What makes calls of a task twins, and keeps them apart, whatever the task queue."""
+"""Holds only a name that is part of the stored formats."""

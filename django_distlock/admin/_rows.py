@@ -15,8 +15,8 @@ from django.utils.translation import gettext_lazy as _
 from django_distlock._stores.operations import CLAIM_SUFFIX
 from django_distlock._stores.records import Caller, Holder, QueuedCaller
 from django_distlock._support.display import duration, printable
-from django_distlock._unique.backlog import waiting_counts
 from django_distlock.admin._keys import Choice, key_of
+from django_distlock.models import WaitingCall
 
 Row = dict[str, Any]
 
@@ -39,7 +39,7 @@ def is_claim(held: Holder) -> bool:
 
 def waiting_calls(holders: Sequence[Holder]) -> dict[str, int]:
     """By name, how many calls of tasks wait in the database. Without tasks it makes no query."""
-    return waiting_counts() if any(held.task_name for held in holders) else {}
+    return WaitingCall.count_by_line() if any(held.task_name for held in holders) else {}
 
 
 def holder_row(held: Holder, waiting: dict[str, int]) -> Row:

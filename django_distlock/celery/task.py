@@ -1,3 +1,5 @@
+"""The task classes. Stored results name this module, through ``_NotRunning``."""
+
 import inspect
 import time
 from collections.abc import Callable, Sequence
@@ -9,14 +11,14 @@ from uuid import uuid4
 
 from celery.contrib.django.task import DjangoTask
 
-from django_distlock._core.lease import Lease
 from django_distlock._support.durations import Duration
-from django_distlock._unique.admission import Run, make_way
-from django_distlock._unique.limits import Concurrency, Limit, limit_from
-from django_distlock._unique.policy import Names, Policy, digest_of, run_name
-from django_distlock.celery import keys, results, sending
-from django_distlock.celery.resending import waker_for
-from django_distlock.celery.running import Delivery
+from django_distlock._tasks import Lease
+from django_distlock._tasks.policy import Names, Policy, digest_of, run_name
+from django_distlock._tasks.runs import Run, TaskLock
+from django_distlock.celery import _headers, _results, _sender
+from django_distlock.celery._delivery import Delivery
+from django_distlock.celery._limits import Concurrency, Limit, limit_from
+from django_distlock.celery._sweep import waker_for
 from django_distlock.exceptions import LockError
 
 if TYPE_CHECKING:
@@ -106,13 +108,13 @@ class UniqueTaskMixin(_Base):
     def apply_async(  # type: ignore[override]
         self, args: Any = None, kwargs: Any = None, task_id: str | None = None, **options: Any
     ) -> Any:
-        must_send = bool(task_id) or any(map(options.get, sending.AWAITED_BY))
+        must_send = bool(task_id) or any(map(options.get, _sender.AWAITED_BY))
         options["task_id"] = task_id or str(uuid4())
         options["headers"] = self._headers(args or (), kwargs or {}, options)
         publish = partial(super().apply_async, args, kwargs, **options)
         if not self._rules.policy.takes_claims or self.app.conf.task_always_eager:
-            return results.own(publish())
-        return sending.send(self, options, publish, must_send)
+            return _results.own(publish())
+        return _sender.send(self, options, publish, must_send)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         context: Any = self.request
@@ -138,7 +140,7 @@ class UniqueTaskMixin(_Base):
 
     def _validate(self) -> _Rules:
         options = {name: getattr(self, name) for name in _POLICY_OPTIONS}
-        policy = Policy(self.name, self._run_signature, keys.carry, **options)
+        policy = Policy(self.name, self._run_signature, _headers.carry, **options)
         concurrency = self.concurrency
         if inspect.ismethod(concurrency) and concurrency.__self__ is self:
             concurrency = concurrency.__func__  # Celery keeps options in the class.
@@ -152,29 +154,29 @@ class UniqueTaskMixin(_Base):
 
     def _headers(self, args: Any, kwargs: Any, options: dict[str, Any]) -> dict[str, Any]:
         headers = dict(options.get("headers") or {})
-        for name in (keys.DEFERRALS_HEADER, keys.TICKET_HEADER):  # A retry starts afresh.
+        for name in (_headers.DEFERRALS_HEADER, _headers.TICKET_HEADER):  # A retry starts afresh.
             headers.pop(name, None)
-        headers[keys.KEY_HEADER] = self._digest(args, kwargs)
-        headers[keys.SENT_HEADER] = repr(time.time())
+        headers[_headers.KEY_HEADER] = self._digest(args, kwargs)
+        headers[_headers.SENT_HEADER] = repr(time.time())
         if limit := self._rules.limit:
-            headers[keys.LIMIT_HEADER] = limit.digest(*self._dumped(args, kwargs))
+            headers[_headers.LIMIT_HEADER] = limit.digest(*self._dumped(args, kwargs))
         if serializer := options.get("serializer"):
-            headers[keys.SERIALIZER_HEADER] = serializer  # A worker cannot tell, to defer it.
+            headers[_headers.SERIALIZER_HEADER] = serializer  # A worker cannot tell, to defer it.
         return headers
 
     def _run_directly(self, args: Any, kwargs: Any, body: Callable[[Lease], Any]) -> Any:
         """It cannot wait, so it raises ``LockBusy``, and it starts no cool-down."""
         policy, limit = self._rules
-        requests = [policy.request(run_name(self.name, self._digest(args, kwargs)), {})]
+        locks = [TaskLock(policy, run_name(self.name, self._digest(args, kwargs)), {})]
         if limit:
             args, kwargs = self._dumped(args, kwargs)
-            requests.insert(0, limit.request(limit.digest(args, kwargs), args, kwargs, {}))
-        run = Run(requests)
+            locks.insert(0, limit.lock(limit.digest(args, kwargs), args, kwargs, {}))
+        run = Run(locks)
         try:
             with run.blocks:
                 return body(run.lease)
         finally:
-            make_way(requests, waker_for(self.app, policy.lease, policy.queue_ttl))
+            waker_for(self.app, policy.lease, policy.queue_ttl).make_way(locks)
 
     def _with_lease(self, body: Callable[[], Any], lease: Lease) -> Any:
         previous = _leases.set(_leases.get({}) | {self.name: lease})

@@ -9,7 +9,7 @@ from django.tasks import Task, task
 from django.utils.json import normalize_json
 
 from django_distlock._support.durations import Duration
-from django_distlock._unique.policy import Names, Policy
+from django_distlock._tasks.policy import Names, Policy
 from django_distlock.django_tasks._enqueueing import unique_class
 from django_distlock.django_tasks._running import locking
 

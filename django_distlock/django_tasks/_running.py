@@ -1,22 +1,22 @@
 """The worker's side. ``django.tasks`` cannot put a call back, so it waits in the lock's queue."""
 
-from collections.abc import Callable
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from inspect import iscoroutinefunction
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from django.dispatch import receiver
 from django.tasks.signals import task_finished, task_started
 
-from django_distlock._core.block import Block
-from django_distlock._leases.actors import current_actor
-from django_distlock._leases.holds import find_hold
-from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
-from django_distlock._unique.keeping import keep_claim
-from django_distlock._unique.messages import Message, tolerating_outage
-from django_distlock._unique.policy import Policy
-from django_distlock._unique.sending import claimant
+from django_distlock._tasks.claims import keep_claim
+from django_distlock._tasks.messages import Message, tolerating_outage
+from django_distlock._tasks.policy import Policy
+from django_distlock._tasks.runs import TaskLock, is_running_here
 from django_distlock.django_tasks._enqueueing import (
     call_of,
     enclosing_run,
@@ -46,62 +46,77 @@ def locking(function: Callable[..., Any], policy: Policy, takes_context: bool) -
     """Wrap the function itself, as a backend may call it without going through its task."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        block = finish(_enter(BLOCKING, policy, args[takes_context:], kwargs))
-        return block.call(function, *args, **kwargs) if block else function(*args, **kwargs)
+        turn = _Turn(policy, args[takes_context:], kwargs)
+        if turn.is_enclosed:
+            return function(*args, **kwargs)
+        with ExitStack() as block:
+            with turn.keeping_claim():
+                while True:
+                    try:
+                        block.enter_context(turn.lock)
+                        break
+                    except (LockUnavailable, LockLost) as error:
+                        time.sleep(turn.pause_after(error))
+            if policy.takes_claims:
+                turn.drop_claim()
+            return function(*args, **kwargs)
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        block = await _enter(ASYNCIO, policy, args[takes_context:], kwargs)
-        if not block:
+        turn = _Turn(policy, args[takes_context:], kwargs)
+        if turn.is_enclosed:
             return await function(*args, **kwargs)
-        try:
-            result = await function(*args, **kwargs)
-        except BaseException as error:
-            await block.exit(error)
-            raise
-        await block.exit(None)
-        return result
+        async with AsyncExitStack() as block:
+            with turn.keeping_claim():
+                while True:
+                    try:
+                        await block.enter_async_context(turn.lock)
+                        break
+                    except (LockUnavailable, LockLost) as error:
+                        await asyncio.sleep(turn.pause_after(error))
+            if policy.takes_claims:
+                await sync_to_async(turn.drop_claim, thread_sensitive=False)()
+            return await function(*args, **kwargs)
 
     wrapper: Any = wraps(function)(arun if iscoroutinefunction(function) else run)
     wrapper._distlock_policy = policy
     return wrapper
 
 
-async def _enter(io: IO, policy: Policy, args: Any, kwargs: dict[str, Any]) -> Block | None:
-    """None if the run that holds the lock is waiting for this one."""
-    result = _starting.get()
-    if result and result.task.module_path == policy.task_name:
-        _starting.set(None)  # A call from inside the run is not this one.
-    else:
-        result = None
-    task_id = str(result.id) if result else ""
-    message = Message(name_of_run(policy, args, kwargs), task_id)
-    if enclosing_run.get() == message.name:
-        return None
-    details = {"task_id": task_id, "call": call_of(policy, args, kwargs)}
-    cooldown = 0 if find_hold(current_actor(), message.name) else policy.cooldown
-    is_on_worker = result and not is_immediate(result.task)
-    is_waiting = True
-    if is_on_worker and policy.takes_claims:
-        holder = claimant(policy.task_name, **details)
-        keep_claim(message, holder, policy.lease, policy.queue_ttl, lambda: is_waiting)
-    try:
-        while True:
-            block = Block(io, policy.request(message.name, details, wait=None, cooldown=cooldown))
-            try:
-                await block.enter()
-                break
-            except (LockUnavailable, LockLost) as error:
-                if not is_on_worker:  # Its caller is there to be told.
-                    raise
-                logger.warning("%s[%r] waits for its lock. %s", policy.task_name, task_id, error)
-                await io.mailbox().take(min(policy.lease / 3, _LONGEST_PAUSE))
-    finally:
-        is_waiting = False
-    if policy.takes_claims:
+class _Turn:
+    """One call's wait for its lock."""
+
+    def __init__(self, policy: Policy, args: Any, kwargs: dict[str, Any]) -> None:
+        result = _starting.get()
+        if result and result.task.module_path == policy.task_name:
+            _starting.set(None)  # A call from inside the run is not this one.
+        else:
+            result = None
+        name, task_id = name_of_run(policy, args, kwargs), str(result.id) if result else ""
+        self._policy = policy
+        self._message = Message(name, task_id)
+        self._details = {"task_id": task_id, "call": call_of(policy, args, kwargs)}
+        self._is_on_worker = result and not is_immediate(result.task)
+        self.is_enclosed = enclosing_run.get() == name  # The lock's holder waits for this call.
+        cooldown = 0 if is_running_here(name) else policy.cooldown
+        self.lock = TaskLock(policy, name, self._details, wait=None, cooldown=cooldown)
+
+    @contextmanager
+    def keeping_claim(self) -> Iterator[None]:
+        policy, is_waiting = self._policy, True
+        if self._is_on_worker and policy.takes_claims:
+            keep_claim(policy, self._message, self._details, policy.queue_ttl, lambda: is_waiting)
         try:
-            with tolerating_outage(message.name):
-                await io.run(message.evict_claim)
-        except BaseException as error:
-            await block.exit(error)
-            raise
-    return block
+            yield
+        finally:
+            is_waiting = False
+
+    def pause_after(self, error: Exception) -> float:
+        if not self._is_on_worker:  # Its caller is there to be told.
+            raise error
+        title = f"{self._policy.task_name}[{self._message.identity!r}]"
+        logger.warning("%s waits for its lock. %s", title, error)
+        return min(self._policy.lease / 3, _LONGEST_PAUSE)
+
+    def drop_claim(self) -> None:
+        with tolerating_outage(self._message.name):
+            self._message.evict_claim()

@@ -3,7 +3,6 @@ import time
 from django.db import connections, router, transaction
 
 from django_distlock._support.database_time import DatabaseNow
-from django_distlock._unique.backlog import delete_started
 from django_distlock.models import Fence, OnceRecord, WaitingCall
 
 BATCH = 500
@@ -45,4 +44,4 @@ def prune_started_calls(using: str) -> int:
     """Workers do this as they go, but the last of them leaves some behind."""
     if not router.allow_migrate_model(using, WaitingCall):
         return 0
-    return delete_started(WaitingCall.objects.using(using))
+    return WaitingCall.delete_started(using)

@@ -3,7 +3,7 @@ import re
 from tests.docs.examples import DOCS
 
 SOURCE = DOCS.parent / "django_distlock"
-PACKAGES = ("_unique", "_core", "_transactions", "_leases", "_stores")
+PACKAGES = ("_tasks", "_core", "_transactions", "_leases", "_stores")
 
 
 def test_the_diagram_shows_the_real_imports():

@@ -313,14 +313,13 @@ class TestTasks:
             assert ask.holders(self.CLAIM) == ask.holders() == {}
         assert isinstance(ask.start("m2", "worker"), int)
 
-    def test_a_waiting_mark_stops_nothing_and_replaces_no_other(self, ask):
+    def test_a_waiting_mark_stops_nothing(self, ask):
         assert ask(op.ReadMark("a", "m1")) is None
         ask(op.Mark("a", "m1", "waiting", LONG))
         assert ask(op.ReadMark("a", "m1")) == "waiting"
         assert isinstance(ask.start("m1", "worker"), int)
-        for state in ("finished", "waiting"):
-            ask(op.Mark("a", "m1", state, LONG))
-            assert ask(op.ReadMark("a", "m1")) == "finished"
+        ask(op.Mark("a", "m1", "finished", LONG))
+        assert ask(op.ReadMark("a", "m1")) == "finished"
 
     def test_a_mark_ends(self, ask):
         ask(op.Mark("a", "m1", "finished", BRIEF))

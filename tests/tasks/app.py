@@ -18,10 +18,11 @@ from pydantic import BaseModel
 from django_distlock.celery import UniqueTask
 from tests.support.imports import watch_background_imports
 
-if CONFIG := json.loads(os.environ.get("WORKER_CONFIG", "{}")):
-    settings.CACHES = CONFIG["caches"]
-    settings.DATABASES["default"] = CONFIG["database"]
-    settings.DISTLOCK = CONFIG["distlock"]
+# Only for a worker that starts from nothing.
+if COLD := json.loads(os.environ.get("COLD_WORKER", "{}")):
+    settings.CACHES = COLD["caches"]
+    settings.DATABASES["default"] = COLD["database"]
+    settings.DISTLOCK = COLD["distlock"]
     django.setup()
 
 LEASE = 1.5
@@ -82,14 +83,20 @@ def enter_the_tenant(task, **kwargs):
     tenant.set(task.request.get("tenant", ""))
 
 
-if CONFIG:
-    configure(**CONFIG["celery"])
+def prepare_worker(options):
+    """They are Celery's settings, and "sentry" and "slow_imports"."""
+    if options.pop("sentry", False):
+        use_sentry()
+    if options.pop("slow_imports", False):
+        prolong_background_imports()
+    configure(**options)
     before_task_publish.connect(pass_the_tenant_on)
     task_prerun.connect(enter_the_tenant)
-    if CONFIG.get("sentry"):
-        use_sentry()
-    if CONFIG.get("slow_imports"):
-        prolong_background_imports()
+    return app
+
+
+if COLD:
+    prepare_worker(COLD["options"])
 
 
 def journal():
@@ -218,7 +225,7 @@ until_started = unique("until_started", unique_until="started")
 durable = unique("durable", **DURABLE)
 quiet = unique("quiet", ignore_result=True)
 limited = unique("limited", time_limit=1)
-short_claim = unique("short_claim", unique_queue_ttl=1)
+short_claim = unique("short_claim", unique_queue_ttl=0.1)
 retrying = unique("retrying", retry_once, on_duplicate="raise", **DURABLE)
 autoretrying = unique(
     "autoretrying",
@@ -251,7 +258,7 @@ fussy_single = unique("fussy_single", concurrency=1, before_start=refuse_while_t
 failing_single = unique("failing_single", fail, concurrency=1)
 two_queueing = unique("two_queueing", concurrency=2, on_duplicate="queue")
 
-COOLDOWN = 1.0
+COOLDOWN = 0.5
 cooling = unique("cooling", unique_cooldown=600)
 cooling_failure = unique("cooling_failure", fail, unique_cooldown=600)
 cooling_follow_up = unique("cooling_follow_up", unique_cooldown=COOLDOWN, unique_until="started")

@@ -1,9 +1,11 @@
-import pytest
+from contextlib import ExitStack, contextmanager
 
-from django_distlock._stores.operations import Mark
-from django_distlock._unique import waking
-from django_distlock._unique.messages import ask
+import pytest
+from django.test import override_settings
+
 from django_distlock.celery import UniqueTask
+from django_distlock.celery._sweep import turn_of
+from django_distlock.celery._waker import flag
 from tests.support.databases import empty_tables, use_database
 from tests.support.servers import RedisServer
 from tests.tasks import app as tasks
@@ -29,10 +31,23 @@ def worker_database(database_server, django_db_blocker):
         return database_server("sqlite").settings
 
 
+@pytest.fixture(scope="session")
+def shared_worker(broker, lock_server, worker_database):
+    """Start a worker for a whole module, on the servers of `runs` and `table`."""
+
+    @contextmanager
+    def start(**options):
+        with ExitStack() as stack:
+            with override_settings(CACHES=lock_server.caches()), use_database(worker_database):
+                worker = stack.enter_context(run_worker(broker, "celery,special", 3, **options))
+            yield worker
+
+    return start
+
+
 @pytest.fixture(scope="module")
-def worker(broker, lock_server, worker_database):
-    arguments = ("--concurrency=3", "--queues=celery,special")
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments) as worker:
+def worker(shared_worker):
+    with shared_worker() as worker:
         yield worker
 
 
@@ -60,4 +75,4 @@ def runs(broker, lock_server, settings):
 def no_sweep(runs):
     """Take the workers' turn to sweep, which would cover up a waking that was missed."""
     names = {task.name for task in vars(tasks).values() if isinstance(task, UniqueTask)}
-    ask(Mark(waking.turn_of(names), "backlog", "waiting", 600))
+    flag([turn_of(names)], 600)

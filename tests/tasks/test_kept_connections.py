@@ -1,17 +1,22 @@
 """A worker process keeps a connection for the table, where Celery would close Django's."""
 
+import gc
+import os
+
 import pytest
 from django.db import connection, connections
 from django.db.backends.signals import connection_created
 
-from django_distlock._unique import backlog, kept_connections
-from django_distlock._unique.backlog import NoBacklog
+from django_distlock._tasks import per_process
+from django_distlock.celery import _backlog as backlog
+from django_distlock.celery._backlog import NoBacklog
+from django_distlock.celery._connections import KeptConnections
 
 pytestmark = pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True)
 
 
 @pytest.fixture
-def opened(database):
+def opened(database, redis):
     """The connections that are opened from now on."""
     opened = []
 
@@ -20,13 +25,13 @@ def opened(database):
 
     connection.close()
     connection_created.connect(note)
-    kept_connections.start_keeping()
+    per_process(KeptConnections).is_on = True
     yield opened
-    kept_connections.stop_keeping()
+    backlog.disconnect()
     connection_created.disconnect(note)
 
 
-def test_one_connection_serves_every_message_until_the_sweeper_closes_it(opened):
+def test_one_connection_serves_every_message_until_the_sweep_closes_it(opened):
     own = connections["default"]
     for _ in range(3):
         assert not backlog.knows("key")
@@ -46,6 +51,20 @@ def test_a_broken_connection_is_replaced(opened):
 
 
 def test_other_processes_use_their_own_connection(opened):
-    kept_connections.stop_keeping()
+    per_process(KeptConnections).is_on = False
     backlog.knows("key")
     assert opened == [connections["default"]]
+
+
+def ask_around_a_fork():
+    per_process(KeptConnections).is_on = True
+    backlog.knows("key")
+    if not (pid := os.fork()):
+        is_on = per_process(KeptConnections).is_on
+        gc.collect()
+        os._exit(is_on)
+    return os.waitpid(pid, 0)[1], backlog.knows("key")
+
+
+def test_a_forked_child_neither_uses_nor_closes_its_parents(database, redis, spawn):
+    assert spawn(ask_around_a_fork).result() == (0, False)

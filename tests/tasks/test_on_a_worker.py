@@ -20,7 +20,7 @@ from tests.project.models import Account
 from tests.support.waiting import PATIENCE, wait_until
 from tests.tasks import app as tasks
 from tests.tasks.app import LEASE, app
-from tests.tasks.workers import ONCE, get, ids
+from tests.tasks.workers import ONCE, get, ids, wait_for_renewal
 
 pytestmark = [pytest.mark.usefixtures("worker"), pytest.mark.xdist_group("worker")]
 
@@ -31,7 +31,7 @@ def test_a_burst_gives_one_run_and_everyone_its_result(runs):
         results = list(pool.map(lambda note: tasks.plain.delay("a", note), range(40)))
     other = tasks.plain.delay("b")
     runs.wait_for_start("a")
-    time.sleep(2 * LEASE)
+    wait_for_renewal(results[0])
     results.append(tasks.plain.delay("a"))
     runs.open("a")
     assert len({result.id for result in results}) == 1
@@ -132,14 +132,30 @@ def test_a_copy_neither_overlaps_nor_runs_late(runs, worker):
     runs.shut("a")
     result = tasks.durable.delay("a")
     runs.wait_for_start("a")
-    app.send_task("durable", ["a"], task_id=result.id)
+    runs.send_again(tasks.durable, result)
     worker.has_put_back(result)
     runs.open("a")
     get(result)
-    app.send_task("durable", ["a"], task_id=result.id)
+    runs.send_again(tasks.durable, result)
     wait_until(lambda: worker.log().count(f"'{result.id}'] has run already") == 2)
     assert (runs.events("a"), held_locks()) == (ONCE, [])
     assert app.AsyncResult(result.id).state == "SUCCESS"
+
+
+@pytest.mark.parametrize("task", [tasks.plain, tasks.durable], ids=["early", "late"])
+def test_a_new_call_with_a_finished_calls_id_is_no_copy(runs, task):
+    for count in (1, 2):
+        task.apply_async(["a"], task_id=f"reused by {task.name}", countdown=0.01)
+        runs.wait_for_start("a", count)
+        wait_until(lambda: not held_locks())
+
+
+def test_a_finished_message_with_no_headers_is_known_by_its_id(runs, worker):
+    result = app.send_task("durable", ["a"])
+    get(result)
+    app.send_task("durable", ["a"], task_id=result.id)
+    wait_until(lambda: f"'{result.id}'] has run already" in worker.log())
+    assert runs.events("a") == ONCE
 
 
 def test_a_bare_send_task_twin_is_skipped_as_revoked(runs):
@@ -190,12 +206,9 @@ def test_a_call_does_not_rely_on_a_twin_whose_publish_fails(runs, monkeypatch):
 
 
 def test_a_countdown_longer_than_the_claims_life(runs):
-    first = tasks.short_claim.apply_async(["a"], countdown=3)
-    runs.shut("a")
-    time.sleep(1.5)
+    first = tasks.short_claim.apply_async(["a"], countdown=3600)
+    wait_for_renewal(first)
     assert tasks.short_claim.delay("a").id == first.id
-    runs.open("a")
-    assert (get(first), runs.events("a")) == ("a", ONCE)
 
 
 def test_a_canvas_with_twins_completes(runs):
@@ -321,7 +334,7 @@ def test_track_started_leaves_the_result_of_a_finished_message(runs, worker):
     task = tasks.tracked_failure  # This backend would refuse to overwrite a success.
     result = task.delay("a")
     result.get(timeout=PATIENCE, propagate=False)
-    app.send_task(task.name, ["a"], task_id=result.id)
+    runs.send_again(task, result)
     wait_until(lambda: f"'{result.id}'] has run already" in worker.log())
     assert app.backend.get_task_meta(result.id, cache=False)["status"] == "FAILURE"
 

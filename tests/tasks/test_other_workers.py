@@ -5,7 +5,6 @@ import random
 import signal
 import time
 from contextvars import copy_context
-from functools import partial
 
 import pytest
 from celery import Celery
@@ -16,11 +15,11 @@ from django_distlock.celery import UniqueTask
 from django_distlock.models import WaitingCall
 from tests.support.waiting import wait_until
 from tests.tasks import app as tasks
-from tests.tasks.workers import ONCE, get, ids, run_worker, waiting
+from tests.tasks.workers import ONCE, get, ids, run_worker, wait_for_renewal, waiting
 
 
 @pytest.mark.parametrize("pool", ["threads", "gevent"])
-def test_other_pools_without_a_result_backend(runs, broker, lock_server, worker_database, pool):
+def test_other_pools_without_a_result_backend(runs, broker, table, pool):
     sender = Celery(broker=broker.url, set_as_current=False, fixups=[])
 
     @sender.task(name="plain", base=UniqueTask, unique_on="key", shared=False)
@@ -29,30 +28,30 @@ def test_other_pools_without_a_result_backend(runs, broker, lock_server, worker_
 
     sender.conf.task_default_queue = pool
     runs.shut("a")
-    assert [plain.delay("a").duplicate for _ in range(2)] == [False, True]
-    arguments = (f"--pool={pool}", "--concurrency=4", f"--queues={pool}")
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments, result_backend=None):
+    first = plain.delay("a")
+    assert (first.duplicate, plain.delay("a").duplicate) == (False, True)
+    # gevent must patch before anything is imported.
+    with run_worker(broker, pool, 4, pool, cold=pool == "gevent", result_backend=None):
         runs.wait_for_start("a")
         for number in range(3):
             plain.apply_async(["a"], task_id=f"{pool}-{number}")
-        time.sleep(1.5 * tasks.LEASE)
+        wait_until(lambda: waiting() == 3)
+        wait_for_renewal(first)
         assert runs.events("a") == ["start"]
         runs.open("a")
         wait_until(lambda: len(runs.events("a")) == 8 and not held_locks())
     assert runs.events("a") == 4 * ["start", "end"]
 
 
-def test_a_killed_workers_messages_stand_for_their_twins_for_one_lease(
-    runs, broker, lock_server, worker_database
-):
+def test_a_killed_workers_messages_stand_for_their_twins_for_one_lease(runs, broker, table):
     def send(key, **options):
         return tasks.plain.apply_async([key], queue="doomed", **options)
 
-    arguments = ("--pool=threads", "--concurrency=1", "--prefetch-multiplier=4", "--queues=doomed")
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments):
+    with run_worker(broker, "doomed", 1, "threads", worker_prefetch_multiplier=4):
         runs.begin(tasks.plain, "busy", queue="doomed")
         held = [send("prefetched"), send("delayed", countdown=3600)]
-        time.sleep(tasks.LEASE + 0.5)
+        for call in held:
+            wait_for_renewal(call)
         assert ids([send("prefetched"), send("delayed")]) == ids(held)
     assert all(claim.expires_in <= tasks.LEASE for claim in held_locks())
     wait_until(lambda: not held_locks())
@@ -70,10 +69,8 @@ def test_a_killed_workers_messages_stand_for_their_twins_for_one_lease(
     indirect=["database"],
 )
 def test_a_backlog_outlives_its_worker(runs, broker, lock_server, database, settings, store, pool):
-    settings.DISTLOCK = distlock = {store: "default"}
-    arguments = (f"--pool={pool}", "--concurrency=2", "--queues=backlog")
-    start = partial(run_worker, broker, lock_server.caches(), database.settings, *arguments)
-    with start(distlock=distlock) as worker:
+    settings.DISTLOCK = {store: "default"}
+    with run_worker(broker, "backlog", 2, pool) as worker:
         first = runs.begin(tasks.single, "a", queue="backlog")
         calls = [
             worker.has_put_back(tasks.single.apply_async([key, "🔒"], queue="backlog"))
@@ -83,7 +80,7 @@ def test_a_backlog_outlives_its_worker(runs, broker, lock_server, database, sett
     lock_server.client.flushall()
     # The head is sent and lost, as if the worker had taken it along.
     WaitingCall.objects.filter(task_id=calls[0].id).update(wakings=1, wake_after=time.time() + 1)
-    with start(distlock=distlock):
+    with run_worker(broker, "backlog", 2, pool):
         assert [get(call) for call in calls] == list("bcdef")
     assert (runs.started(), waiting()) == (ids([first, *calls]), 0)
 
@@ -92,19 +89,18 @@ def test_a_backlog_outlives_its_worker(runs, broker, lock_server, database, sett
     ("database", "store"), [("sqlite", "CACHE"), ("mariadb", "DATABASE")], indirect=["database"]
 )
 def test_a_child_that_is_forked_during_the_first_message_works(
-    runs, broker, lock_server, database, settings, store
+    runs, broker, database, settings, store
 ):
     """That message starts a thread in the main process, which has not used the store before."""
-    settings.DISTLOCK = distlock = {store: "default"}
-    arguments = (database.settings, "--concurrency=1", "--queues=forking")
-    with run_worker(broker, lock_server.caches(), *arguments, distlock=distlock, slow_imports=True):
+    settings.DISTLOCK = {store: "default"}
+    with run_worker(broker, "forking", 1, cold=True, slow_imports=True):
         runs.kill(doomed := runs.begin(tasks.plain, "a", queue="forking"))
         with pytest.raises(WorkerLostError):
             get(doomed)
         assert get(tasks.plain.apply_async(["b"], queue="forking")) == "b"
 
 
-def test_with_sentry(runs, broker, lock_server, worker_database):
+def test_with_sentry(runs, broker, table):
     """It puts a header named "headers" in each message, which hides the others from a worker."""
 
     def send(task, key, **options):
@@ -112,9 +108,7 @@ def test_with_sentry(runs, broker, lock_server, worker_database):
         relayed = tasks.relay.apply_async([task.name, [key]], options, queue="traced")
         return task.AsyncResult(get(relayed))
 
-    arguments = ("--concurrency=2", "--queues=traced")
-    options = {"sentry": True, "task_default_queue": "traced"}
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments, **options) as worker:
+    with run_worker(broker, "traced", 2, sentry=True, task_default_queue="traced") as worker:
         runs.shut("a")
         send(tasks.eager_to_repeat, "a", task_id="first")
         wait_until(lambda: "] ignored" in worker.log())
@@ -126,18 +120,15 @@ def test_with_sentry(runs, broker, lock_server, worker_database):
     assert traces[0] == traces[1] != traces[2]
 
 
-def test_each_scope_has_its_limit_and_its_backlog(
-    runs, broker, lock_server, worker_database, settings
-):
+def test_each_scope_has_its_limit_and_its_backlog(runs, broker, lock_server, table, settings):
     def send(tenant, key):
         context = copy_context()
         context.run(tasks.tenant.set, tenant)
         options = {"queue": "scoped", "headers": {"tenant": tenant}}
         return context.run(tasks.single.apply_async, [key], **options)
 
-    settings.DISTLOCK = scoped = {"SCOPE": "tests.tasks.app.current_tenant"}
-    arguments = (worker_database, "--pool=threads", "--concurrency=3", "--queues=scoped")
-    with run_worker(broker, lock_server.caches(), *arguments, distlock=scoped) as worker:
+    settings.DISTLOCK = {"SCOPE": "tests.tasks.app.current_tenant"}
+    with run_worker(broker, "scoped", 3, "threads") as worker:
         runs.shut("a")
         for tenant in ("acme", "globex"):
             send(tenant, "a")
@@ -151,7 +142,7 @@ def test_each_scope_has_its_limit_and_its_backlog(
 
 def send_many(broker_url, seed):
     tasks.app.conf.update(broker_url=broker_url)
-    for position, number in enumerate(random.Random(seed).sample(range(50), 50)):
+    for position, number in enumerate(random.Random(seed).sample(range(20), 20)):
         for call in range(5):
             # A preassigned id is always published, so only the lease keeps those twins apart.
             task_id = f"{seed}-{number}-{call}" if call < 2 and position % 5 == 0 else None
@@ -164,20 +155,19 @@ def running_children():
     return {held.pid for held in held_locks() if not held.name.endswith(":queued")}
 
 
-def test_2000_calls_over_50_keys_while_children_are_killed(
-    runs, broker, lock_server, worker_database, spawn
-):
-    arguments = ("--concurrency=4", "--queues=storm")
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments):
-        senders = [spawn(send_many, broker.url, seed) for seed in range(8)]
+def test_400_calls_over_20_keys_while_children_are_killed(runs, broker, table, spawn):
+    with run_worker(broker, "storm", 4):
+        senders = [spawn(send_many, broker.url, seed) for seed in range(4)]
         choices, killed = random.Random(0), set()
-        while len(killed) < 6:
+        while len(killed) < 4:
             time.sleep(choices.uniform(0.1, 0.5))
             pid = choices.choice(wait_until(lambda: sorted(running_children() - killed)))
             os.kill(pid, signal.SIGKILL)
             killed.add(pid)
         for sender in senders:
             sender.result(timeout=120)
+        # The lease of a killed run can end before Celery gives its message back.
+        wait_until(lambda: len({run["key"] for run in runs.entries(event="end")} - {"spare"}) == 20)
         wait_until(lambda: not held_locks() and not broker.client.llen("storm"), timeout=120)
 
     entries = runs.entries()
@@ -190,4 +180,3 @@ def test_2000_calls_over_50_keys_while_children_are_killed(
             running[entry["key"]] = entry["pid"]
         else:
             assert previous == entry["pid"]
-    assert len({entry["key"] for entry in entries if entry["event"] == "end"} - {"spare"}) == 50

@@ -14,7 +14,6 @@ from tests.tasks.workers import (
     another_app,
     get,
     ids,
-    run_worker,
     unattended,
     without_the_table,
 )
@@ -33,9 +32,8 @@ def options():
 
 
 @pytest.fixture(scope="module")
-def worker(broker, lock_server, worker_database, options):
-    arguments = ("--concurrency=3", "--queues=celery,special")
-    with run_worker(broker, lock_server.caches(), worker_database, *arguments, **options) as worker:
+def worker(shared_worker, options):
+    with shared_worker(**options) as worker:
         yield worker
 
 

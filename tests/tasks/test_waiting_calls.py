@@ -1,5 +1,6 @@
 """Calls that wait in the table, on a real prefork worker with a Redis broker."""
 
+import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,7 @@ from django.db import connections, transaction
 from kombu.exceptions import DecodeError
 
 from django_distlock import LockBusy, LockLost, held_locks
-from django_distlock._unique.backlog import waiting_counts
-from django_distlock.celery.resending import waker_for
+from django_distlock.celery._copies import send_ticketed
 from django_distlock.models import WaitingCall
 from tests.operations.helpers import LIST, Html, manage
 from tests.support.waiting import wait_until
@@ -38,7 +38,7 @@ def park(worker):
 
 def send_a_copy(result, ticket):
     """As a sweep does that takes the last copy for lost."""
-    waker_for(app, LEASE).publish(WaitingCall.objects.get(task_id=result.id), ticket)
+    send_ticketed(app, WaitingCall.objects.get(task_id=result.id), ticket)
 
 
 class TestWaiting:
@@ -114,10 +114,22 @@ class TestWaiting:
     def test_it_stands_for_its_twins_for_longer_than_a_lease(self, runs, park):
         runs.begin(tasks.single, "a")
         call = park(tasks.single, "b")
-        time.sleep(LEASE + 0.5)
+        wait_until(lambda: any(held.ttl > LEASE for held in held_locks(":queued")))
         assert tasks.single.delay("b").id == call.id
         runs.open("a")
         get(call)
+
+    def test_a_second_delivery_leaves_it_standing_for_its_twins(self, runs, worker, park):
+        """The worker cuts the claim of each message that it receives down to a lease."""
+        runs.begin(tasks.single, "a")
+        call = park(tasks.single, "b")
+        args, kwargs, options = json.loads(WaitingCall.objects.get().body)
+        headers = options["headers"] | {"distlock_deferrals": 1}
+        app.send_task("single", args, kwargs, task_id=call.id, headers=headers)
+        worker.has_put_back(call, times=2)
+        wait_until(lambda: any(held.ttl > LEASE for held in held_locks(":queued")))
+        runs.open("a")
+        assert (get(call), runs.events("b")) == ("b", ONCE)
 
     def test_the_sweep_sends_it_in_its_own_tenant(self, runs, park, settings):
         """The worker has a receiver that stamps each message with the current tenant."""
@@ -141,11 +153,11 @@ class TestFaults:
         get(call)
         wait_until(lambda: not held_locks())
         lock_server.client.flushall()
-        waker_for(app, LEASE).publish(row, "late")
+        send_ticketed(app, row, "late")
         worker.has_put_back(call, times=2)
         WaitingCall.objects.all().delete()  # As when a long queue has outlasted its memory.
         lock_server.client.flushall()
-        waker_for(app, LEASE).publish(row, "later")
+        send_ticketed(app, row, "later")
         worker.has_put_back(call, times=3)
         assert (runs.started("a"), waiting()) == (ids([first, call]), 0)
 
@@ -157,9 +169,7 @@ class TestFaults:
         get(call)
         wait_until(lambda: not held_locks())
         lock_server.client.flushall()
-        headers = runs.entries("a")[-1]["headers"] | {"distlock_deferrals": 1}
-        del headers["distlock_ticket"]
-        worker.has_put_back(app.send_task("steady", ["a"], task_id=call.id, headers=headers), 2)
+        worker.has_put_back(runs.send_again(tasks.steady, call, distlock_deferrals=1), 2)
         assert runs.started("a") == ids([first, call])
 
     def test_a_copy_that_comes_too_soon_keeps_its_place(self, runs, worker, park, no_sweep):
@@ -217,7 +227,7 @@ class TestFaults:
             calls = [park(tasks.single, key, queue="special", priority=6) for key in "bcd"]
             worker.has_put_back(calls[0], times=2)
             with transaction.atomic():
-                assert (waiting_counts(), User.objects.count()) == ({}, 0)
+                assert (WaitingCall.count_by_line(), User.objects.count()) == ({}, 0)
             runs.open("a")
             assert [get(call) for call in calls] == list("bcd")
         assert (runs.most_at_once(), len(runs.started())) == (1, 4)

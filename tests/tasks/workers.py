@@ -4,17 +4,18 @@ import json
 import os
 import runpy
 import signal
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from types import SimpleNamespace
 
-from django.db import connection
+from django.conf import settings
+from django.db import connection, connections
 
-from django_distlock._unique.backlog import waiting_counts
+from django_distlock import held_locks
 from django_distlock.models import WaitingCall
+from tests.support.remote import celery_worker
 from tests.support.waiting import PATIENCE, wait_until
+from tests.support.worker_groups import WorkerGroup
 from tests.tasks import app
 
 ONCE = ["start", "end"]
@@ -36,7 +37,18 @@ def another_app(**options):
 
 
 def waiting():
-    return sum(waiting_counts().values())
+    return WaitingCall.objects.exclude(line="").count()
+
+
+def wait_for_renewal(result):
+    """Until the call's claim or run has a short lease, which has since been renewed."""
+
+    def end():
+        (held,) = [each for each in held_locks() if each.task_id == result.id]
+        return held.ttl <= app.LEASE and held.since.timestamp() + held.held_for + held.expires_in
+
+    first = wait_until(end)
+    wait_until(lambda: end() > first + app.LEASE / 4)
 
 
 @contextmanager
@@ -61,8 +73,8 @@ def unattended(celery, queue):
 
 
 class Worker:
-    def __init__(self, process, log):
-        self._process, self._log = process, log
+    def __init__(self, log):
+        self._log = log
 
     def log(self):
         return self._log.read_text()
@@ -76,48 +88,32 @@ class Worker:
         wait_until(lambda: self.log().count(f"[{result.id}] ignored") >= times)
         return result
 
-    def kill(self):
-        """The whole worker, with its children."""
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-
 
 @contextmanager
-def run_worker(
-    broker, caches, database, *arguments, distlock=(), sentry=False, slow_imports=False, **options
-):
-    """`broker` also keeps the journal. Other keywords are Celery's settings."""
-    urls = dict.fromkeys(["broker_url", "result_backend", "journal_url"], broker.url)
-    config = {
-        "celery": urls | options,
-        "caches": caches,
-        "database": database,
-        "distlock": dict(distlock),
-        "sentry": sentry,
-        "slow_imports": slow_imports,
-    }
-    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=info"]
+def run_worker(broker, queues, processes, pool="prefork", *, cold=False, **options):
+    """It has this process's locks and database, and `broker` also keeps the journal.
+
+    A `cold` one imports everything itself, which is slow. See `prepare_worker` for the options.
+    """
+    options = dict.fromkeys(["broker_url", "result_backend", "journal_url"], broker.url) | options
     name = f"worker-{len(list(broker.folder.iterdir()))}"
-    arguments = [*quiet, f"--hostname={name}", *arguments]
+    flags = [f"--hostname={name}", f"--queues={queues}", f"--pool={pool}", "--loglevel=info"]
     log = broker.folder / f"{name}.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "celery", "-A", "tests.tasks.app", "worker", *arguments],
-            env=os.environ | {"WORKER_CONFIG": json.dumps(config), "C_FORCE_ROOT": "1"},
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    worker = Worker(process, log)
-    try:
-        wait_until(lambda: "ready." in worker.log() or process.poll() is not None, 3 * PATIENCE)
-        assert process.poll() is None, worker.log()
-        yield worker
-    finally:
-        worker.kill()
-        print(worker.log()[-10_000:])  # pytest shows it if the test fails.
+    with ExitStack() as stack:
+        stack.callback(lambda: print(log.read_text()[-10_000:]))  # Shown if the test fails.
+        if cold:
+            config = {"caches": settings.CACHES, "database": connections.settings["default"]}
+            config |= {"distlock": getattr(settings, "DISTLOCK", {}), "options": options}
+            flags.append(f"--concurrency={processes}")
+            variables = {"COLD_WORKER": json.dumps(config)}
+            stack.enter_context(celery_worker(app.__name__, log, *flags, **variables))
+        else:
+            group = WorkerGroup(
+                app.prepare_worker, options, processes=processes, log=log, options=flags
+            )
+            stack.callback(group.kill)
+            group.wait_ready()
+        yield Worker(log)
 
 
 class Runs:
@@ -149,6 +145,13 @@ class Runs:
         result = task.apply_async([key, *args], **options)
         wait_until(lambda: result.id in self.started(key))
         return result
+
+    def send_again(self, task, result, **headers):
+        """A copy of the message of a run that has started, as from a broker that repeats it."""
+        run = next(entry for entry in self.entries() if entry["id"] == result.id)
+        headers = run["headers"] | headers
+        headers.pop("distlock_ticket", None)
+        return task.app.send_task(task.name, [run["key"]], task_id=result.id, headers=headers)
 
     def kill(self, result):
         """Kill the process of that call's run, once it has started."""

@@ -189,9 +189,8 @@ def start(row: Row, request: op.Start, marked: Row) -> int | op.Unstarted:
 
 
 def mark(row: Row, request: op.Mark) -> None:
-    if request.state != "waiting" or not row.mark or row.mark[0] == "waiting":
-        row.mark = (request.state, row.now_ms + milliseconds(request.life))
-        row.changed = True
+    row.mark = (request.state, row.now_ms + milliseconds(request.life))
+    row.changed = True
 
 
 def read_mark(row: Row, request: op.ReadMark) -> op.MessageState | None:

@@ -2,13 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from django_distlock._leases.acquiring import Refused, acquire
-from django_distlock._leases.grant import Grant, Terms
-from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.process import this_process
-from django_distlock._stores.base import Replies, unwrap
 from django_distlock._stores.operations import (
     CLAIM_SUFFIX,
     Claim,
@@ -16,13 +11,13 @@ from django_distlock._stores.operations import (
     ListHolders,
     Mark,
     MessageState,
-    Operation,
     ReadMark,
     Release,
     Start,
     Transfer,
 )
 from django_distlock._stores.records import Description
+from django_distlock._tasks.store import ask
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
@@ -36,26 +31,20 @@ class Twin(NamedTuple):
     owner: str
 
 
-class NotStarted(Exception):
-    def __init__(self, reason: Literal["busy", "finishing", "finished"]) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
 class Message:
     """One message of a unique task, whose run is the lock ``name``.
 
-    ``identity`` is the same for each copy of it. So is ``marker``, which may say more, to tell
-    it from a later call that is given the same id.
+    ``identity`` is the same for each copy of it. So is the time that it was ``sent``, if known,
+    which tells it from a later call that is given the same id.
     """
 
-    def __init__(self, name: str, identity: str, marker: str = "") -> None:
+    def __init__(self, name: str, identity: str, sent: str = "") -> None:
         self.name = name
         self.identity = identity
-        self.claim_name = name + CLAIM_SUFFIX
-        self.queued_owner = _QUEUED + identity
+        self._claim_name = name + CLAIM_SUFFIX
+        self._queued_owner = _QUEUED + identity
         self._sending_owner = _SENDING + identity
-        self._marker = marker or identity
+        self._marker = f"{identity}:{sent}" if sent else identity
 
     def claim(self, sender: Description, life: float, *, yield_to_run: bool) -> Twin | None:
         """Take the claim for the time that sending takes, or return the twin that has it."""
@@ -69,49 +58,33 @@ class Message:
 
     def confirmation(self, holder: Description, life: float, identity: str = "") -> Transfer:
         """The message is with the broker, which may only now have given it an ``identity``."""
-        owner = _QUEUED + identity if identity else self.queued_owner
-        return Transfer(self.claim_name, self._sending_owner, owner, life, holder)
+        owner = _QUEUED + identity if identity else self._queued_owner
+        return Transfer(self._claim_name, self._sending_owner, owner, life, holder)
 
     def drop_claim(self, twin: Twin | None = None) -> None:
-        owners = [twin.owner] if twin else [self._sending_owner, self.queued_owner]
-        ask(*(Release(self.claim_name, owner) for owner in owners))
+        owners = [twin.owner] if twin else [self._sending_owner, self._queued_owner]
+        ask(*(Release(self._claim_name, owner) for owner in owners))
 
     def evict_claim(self) -> None:
         """Drop the claim that may be this message's, where its sender did not know its id.
 
         A twin may lose its claim so, which costs an extra run at worst.
         """
-        (holders,) = ask(ListHolders([self.claim_name]))
+        (holders,) = ask(ListHolders([self._claim_name]))
         for held in holders:
             if not self.identity or held.task_id in ("", self.identity):
-                ask(Evict(self.claim_name, [held.token]))
+                ask(Evict(self._claim_name, [held.token]))
 
-    def start(self, terms: Terms, claim_life: float) -> Grant:
-        """Turn the claim into the run's lease, or raise ``NotStarted``."""
-
-        def start(owner: str) -> Start:
-            run = (self.name, owner, terms.first_lease, terms.description)
-            return Start(*run, self._marker, self._sending_owner, self.queued_owner, claim_life)
-
-        try:
-            return finish(acquire(BLOCKING, this_process(), self.name, terms, instead=start))
-        except Refused as refusal:
-            raise NotStarted(refusal.reply.reason) from None
+    def start(self, owner: str, lease: float, holder: Description, claim_life: float) -> Start:
+        """What turns the claim into the run's lease."""
+        claim = (self._sending_owner, self._queued_owner, claim_life)
+        return Start(self.name, owner, lease, holder, self._marker, *claim)
 
     def mark(self, state: MessageState, life: float) -> None:
         ask(Mark(self.name, self._marker, state, life))
 
     def has_run(self) -> bool:
         return ask(ReadMark(self.name, self._marker)) == ["finished"]
-
-
-def attempt(*operations: Operation) -> Replies:
-    """The replies, any of which may be a ``LockUnavailable``."""
-    return finish(BLOCKING.execute(this_process().client, operations)) if operations else []
-
-
-def ask(*operations: Operation) -> list[Any]:
-    return [unwrap(reply) for reply in attempt(*operations)]
 
 
 @contextmanager

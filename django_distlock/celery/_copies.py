@@ -1,22 +1,18 @@
 """Sends a received message again as it was: after a pause, or from the table of waiting calls."""
 
 import re
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kombu import Exchange, Queue, serialization
 from kombu.exceptions import ContentDisallowed, DecodeError
 
-from django_distlock._unique.backlog import NoBacklog
-from django_distlock._unique.waking import Unreadable, Waker
-from django_distlock.celery import keys
+from django_distlock.celery import _headers
+from django_distlock.celery._backlog import NoBacklog
 
 if TYPE_CHECKING:
     from django_distlock.models import WaitingCall
 
 _DEFAULT_VISIBILITY_TIMEOUT = 3600
-# From this count, the pause of a released worker is over a second too.
-_DEFERRALS_ON_QUORUM_QUEUES = 5
 _DELAY_PREFIX = re.compile(r"^(?:[01]\.){28}")  # Of the routing key, on quorum queues.
 
 
@@ -25,17 +21,17 @@ def visibility_timeout(app: Any) -> float:
     return float(options.get("visibility_timeout", _DEFAULT_VISIBILITY_TIMEOUT))
 
 
-def waker_for(app: Any, lease: float, queue_ttl: float = 0) -> Waker:
-    return Waker(partial(_wake, app), lease, max(2 * visibility_timeout(app), queue_ttl))
+class Unreadable(Exception):
+    """A call can never be sent, and has been failed."""
 
 
 def options_of(task: Any, context: Any, headers: dict[str, Any]) -> dict[str, Any]:
     options = dict(task.signature_from_request(context).options)
     options |= {name: context.get(name) for name in ("argsrepr", "kwargsrepr", "ignore_result")}
     options["priority"] = options.get("priority")  # Or it would inherit that of the sending task.
-    options["serializer"] = keys.header(context, keys.SERIALIZER_HEADER) or task.serializer
+    options["serializer"] = _headers.header(context, _headers.SERIALIZER_HEADER) or task.serializer
     options["headers"] = (options["headers"] or {}) | headers
-    options["headers"].pop(keys.TICKET_HEADER, None)
+    options["headers"].pop(_headers.TICKET_HEADER, None)
     options.pop("redelivered", None)
     return options
 
@@ -63,11 +59,9 @@ def defer(task: Any, context: Any, options: dict[str, Any], delay: float) -> Non
     _publish(task.app, task.name, context.args, context.kwargs, options | {"countdown": delay})
 
 
-def _wake(app: Any, row: "WaitingCall", ticket: str) -> None:
+def send_ticketed(app: Any, row: "WaitingCall", ticket: str) -> None:
     args, kwargs, options = _read(app, row)
-    options["headers"][keys.TICKET_HEADER] = f"{row.key}:{ticket}"
-    if _has_quorum_queues(app):
-        options["headers"][keys.DEFERRALS_HEADER] = _DEFERRALS_ON_QUORUM_QUEUES
+    options["headers"][_headers.TICKET_HEADER] = f"{row.key}:{ticket}"
     _publish(app, row.task_name, args, kwargs, options)
 
 
@@ -111,7 +105,7 @@ class _FaithfulProducer:
 
     def publish(self, body: Any, **options: Any) -> Any:
         headers = options.get("headers") or {}
-        if keys.KEY_HEADER in headers:  # Rather than an event about the message.
+        if _headers.KEY_HEADER in headers:  # Rather than an event about the message.
             options["headers"] = headers = headers | self._headers
             if isinstance(nested := headers.get("headers"), dict):  # Sentry's.
                 headers["headers"] = nested | self._headers

@@ -13,25 +13,21 @@ from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.worker.state import revoked
 from kombu.serialization import registry  # type: ignore[attr-defined]
 
-from django_distlock._leases.inspection import evict, holders_of
-from django_distlock._stores import open_store
-from django_distlock._unique import backlog, waking
-from django_distlock._unique.admission import discard
-from django_distlock._unique.keeping import keep_claim
-from django_distlock._unique.messages import tolerating_outage
-from django_distlock._unique.sending import claimant
-from django_distlock.celery import keys
-from django_distlock.celery.resending import waker_for
-from django_distlock.celery.sending import claim_life
+from django_distlock._tasks import evict, holders_of, per_process
+from django_distlock._tasks.claims import keep_claim
+from django_distlock._tasks.messages import tolerating_outage
+from django_distlock.celery import _backlog, _headers
+from django_distlock.celery._sender import claim_life
+from django_distlock.celery._sweep import Sweep, waker_for
 from django_distlock.celery.task import UniqueTaskMixin
 from django_distlock.conf import get_config
 
 
 @signals.worker_init.connect
 def _import_the_store(sender: Any, **kwargs: object) -> None:
-    """A thread would do it otherwise, and a child forked meanwhile would get half of it."""
+    """Before the pool starts, since a child forked during the import would get half of it."""
     if _unique_tasks(sender.app):
-        open_store(get_config())
+        per_process(Sweep)
 
 
 @signals.worker_process_init.connect
@@ -46,11 +42,6 @@ def _sweep_in_main_process(sender: Any, **kwargs: object) -> None:
         _start_sweeping(sender.app)
 
 
-@signals.worker_shutdown.connect
-def _stop_sweeping(**kwargs: object) -> None:
-    waking.stop_sweeping()
-
-
 @signals.task_received.connect
 def _on_receipt(request: Any, **kwargs: object) -> None:
     task, fields = request.task, request.request_dict
@@ -60,18 +51,20 @@ def _on_receipt(request: Any, **kwargs: object) -> None:
         fields["headers"] = (Context(fields | {"headers": None}).headers or {}) | nested
     if request.content_type not in (None, registry.name_to_type.get(task.serializer)):
         # The pool is not told, and needs it to send the message again.
-        fields.setdefault(keys.SERIALIZER_HEADER, registry.type_to_name.get(request.content_type))
+        fields.setdefault(
+            _headers.SERIALIZER_HEADER, registry.type_to_name.get(request.content_type)
+        )
 
-    policy, digest = task._rules.policy, keys.header(fields, keys.KEY_HEADER)
-    if digest and policy.takes_claims and not keys.header(fields, keys.TICKET_HEADER):
+    policy, digest = task._rules.policy, _headers.header(fields, _headers.KEY_HEADER)
+    if digest and policy.takes_claims and not _headers.header(fields, _headers.TICKET_HEADER):
         weak = ref(request)  # Celery just forgets its requests when it loses the broker.
 
         def is_held() -> bool:
             return bool((held := weak()) and not held.acknowledged and held.id not in revoked)
 
-        holder = claimant(task.name, task_id=request.id, call=keys.call_of(fields))
+        details = {"task_id": request.id, "call": _headers.call_of(fields)}
         life = claim_life(task, {"eta": request.eta, "expires": request.expires})
-        keep_claim(keys.message_of(task, fields, digest), holder, policy.lease, life, is_held)
+        keep_claim(policy, _headers.message_of(task, fields, digest), details, life, is_held)
 
 
 @signals.task_postrun.connect
@@ -95,15 +88,15 @@ def _on_revocation(sender: Any, request: Any, signum: object = None, **kwargs: o
         _end_wait(sender.app, request)
         if signum == signal.SIGKILL:
             _free_killed_run(sender, request)
-        backlog.disconnect()
+        _backlog.disconnect()
 
 
 @signals.task_unknown.connect
 def _on_unknown_task(sender: Any, message: Any, **kwargs: object) -> None:
     """Celery has failed it. Sending it again and again would hold up its group."""
-    if keys.header(message.headers or {}, keys.TICKET_HEADER):
+    if _headers.header(message.headers or {}, _headers.TICKET_HEADER):
         _end_wait(sender.app, message.headers)
-        backlog.disconnect()
+        _backlog.disconnect()
 
 
 def _unique_tasks(app: Any) -> list[UniqueTaskMixin]:
@@ -112,31 +105,32 @@ def _unique_tasks(app: Any) -> list[UniqueTaskMixin]:
 
 def _start_sweeping(app: Any) -> None:
     if tasks := _unique_tasks(app):
-        lease = min(task._rules.policy.lease for task in tasks)
-        waking.start_sweeping(waker_for(app, lease), [task.name for task in tasks])
+        sweep, lease = per_process(Sweep), min(task._rules.policy.lease for task in tasks)
+        sweep.begin(app, lease, [task.name for task in tasks])
+        signals.worker_shutdown.connect(sweep.end)
 
 
 def _drop_claim(task: Any, context: Any) -> None:
-    if digest := keys.header(context, keys.KEY_HEADER):
-        message = keys.message_of(task, context, digest)
+    if digest := _headers.header(context, _headers.KEY_HEADER):
+        message = _headers.message_of(task, context, digest)
         with tolerating_outage(message.name):
             message.drop_claim()
 
 
 def _end_wait(app: Any, request: Any) -> None:
-    key, ticket = keys.ticket_of(request)
+    key, ticket = _headers.ticket_of(request)
     if ticket:
-        discard(key, ticket, waker_for(app, get_config().ttl))
+        waker_for(app, get_config().ttl).discard(key, ticket)
 
 
 def _free_killed_run(task: Any, context: Any) -> None:
     """Only SIGKILL proves that a run has stopped, and only in a process other than this one."""
     policy, limit = task._rules
     names = []
-    if limit and (digest := keys.header(context, keys.LIMIT_HEADER)):
+    if limit and (digest := _headers.header(context, _headers.LIMIT_HEADER)):
         names.append(limit.name(digest))
-    if digest := keys.header(context, keys.KEY_HEADER):
-        names.append(keys.message_of(task, context, digest).name)
+    if digest := _headers.header(context, _headers.KEY_HEADER):
+        names.append(_headers.message_of(task, context, digest).name)
     for name in reversed(names):
         with tolerating_outage(name):
             for held in holders_of([name]):

@@ -4,21 +4,18 @@ import os
 import random
 import time
 from collections.abc import Callable, Sequence
-from datetime import datetime
-from hashlib import sha256
 from typing import Any
 
 from celery import states
 from celery.exceptions import Ignore, Reject, TaskPredicate
 
-from django_distlock._core.lease import Lease
 from django_distlock._support.clock import monotonic
-from django_distlock._support.text import encode
-from django_distlock._unique.admission import Arrival, Run, Verdict, make_way
-from django_distlock._unique.backlog import NoBacklog
-from django_distlock._unique.messages import tolerating_outage
-from django_distlock.celery import keys, resending, revoking
-from django_distlock.celery.sending import claim_life
+from django_distlock._tasks import Lease
+from django_distlock._tasks.messages import tolerating_outage
+from django_distlock._tasks.runs import Run
+from django_distlock.celery import _copies, _headers
+from django_distlock.celery._arrival import Arrival, Verdict
+from django_distlock.celery._backlog import NoBacklog
 from django_distlock.exceptions import LockLost, LockUnavailable
 from django_distlock.signals import logger
 
@@ -34,35 +31,10 @@ class Delivery:
 
     def __init__(self, task: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self._task = task
-        self._context = context = task.request
-        self._policy, limit = task._rules
-        self._headers = headers = _headers_of(task, context, args, kwargs)
-        stamp = headers[keys.SENT_HEADER]
-        # With acks_late the id alone names the marker, as it does for released workers.
-        self._message = message = keys.message_of(
-            task, context, headers[keys.KEY_HEADER], "" if task.acks_late else stamp
-        )
-        key = sha256(encode(f"{message.name} {message.identity} {stamp}")).hexdigest()
-        ticket_key, ticket = keys.ticket_of(context)
-        details = {"task_id": context.id, "call": keys.call_of(context)}
-        requests = [self._policy.request(message.name, details, cooldown=self._policy.cooldown)]
-        if limit:
-            requests.insert(0, limit.request(headers[keys.LIMIT_HEADER], args, kwargs, details))
-        self._deferrals = keys.header(context, keys.DEFERRALS_HEADER) or 0
-        self._arrival = Arrival(
-            message=message,
-            requests=requests,
-            waker=resending.waker_for(task.app, self._policy.lease, self._policy.queue_ttl),
-            task_id=context.id,
-            key=key,
-            row=lambda: resending.as_row(task, context, self._options()),
-            claim_life=claim_life(task, {"expires": context.expires}),
-            ticket=ticket if ticket_key == key else "",
-            is_repeat=bool(self._deferrals or (context.delivery_info or {}).get("redelivered")),
-            is_dispensable=self._policy.run_stands_for_twins and _is_bare(context),
-            at_least_once=task.acks_late,
-            is_revoked=lambda: revoking.is_marked(context.id),
-        )
+        self._context = task.request
+        self._policy = task._rules.policy
+        self._arrival = Arrival(task, args, kwargs)
+        self._message = self._arrival.message
 
     def run(self, body: Callable[[Lease], Any]) -> Any:
         """Return the body's result, or dispose of the message and raise ``Ignore``."""
@@ -73,7 +45,7 @@ class Delivery:
                 return self._run_marked(body, run.lease)
         finally:
             arrival = self._arrival
-            make_way(arrival.requests, arrival.waker, has_waited=bool(arrival.ticket))
+            arrival.waker.make_way(arrival.locks, has_waited=bool(arrival.ticket))
 
     def mark_finished(self) -> None:
         with tolerating_outage(self._message.name):
@@ -131,13 +103,13 @@ class Delivery:
 
     def _defer(self) -> bool:
         longest = min(self._policy.lease / 3, _LONGEST_DEFERRAL)
-        delay = min(_FIRST_DEFERRAL * 2 ** min(self._deferrals, 10), longest)
+        delay = min(_FIRST_DEFERRAL * 2 ** min(self._arrival.deferrals, 10), longest)
         try:
-            options = self._options()
-            options["headers"][keys.DEFERRALS_HEADER] = self._deferrals + 1
+            options = self._arrival.options()
+            options["headers"][_headers.DEFERRALS_HEADER] = self._arrival.deferrals + 1
             if ticket := self._arrival.ticket:
-                options["headers"][keys.TICKET_HEADER] = f"{self._arrival.key}:{ticket}"
-            resending.defer(self._task, self._context, options, delay * random.uniform(0.5, 1))
+                options["headers"][_headers.TICKET_HEADER] = f"{self._arrival.key}:{ticket}"
+            _copies.defer(self._task, self._context, options, delay * random.uniform(0.5, 1))
         except Exception as error:
             # The message may be acknowledged already, so this worker has the only copy.
             logger.warning("%s waits here, as it cannot be sent again: %s", self._title(), error)
@@ -158,8 +130,8 @@ class Delivery:
         """Most messages are acknowledged too soon for that, and need leave nothing in the store."""
         if self._context.eta or self._arrival.ticket or self._arrival.is_repeat:
             return True
-        age = time.time() - float(self._headers[keys.SENT_HEADER])
-        return age > resending.visibility_timeout(self._task.app) / 2
+        age = time.time() - float(self._arrival.sent)
+        return age > _copies.visibility_timeout(self._task.app) / 2
 
     def _run_marked(self, body: Callable[[Lease], Any], lease: Lease) -> Any:
         try:
@@ -179,9 +151,6 @@ class Delivery:
             with tolerating_outage(self._message.name):
                 self._message.mark("finishing", self._policy.lease)
 
-    def _options(self) -> dict[str, Any]:
-        return resending.options_of(self._task, self._context, self._headers)
-
     def _stores_result(self) -> bool:
         return not (self._task.ignore_result or self._context.ignore_result)
 
@@ -189,28 +158,6 @@ class Delivery:
         return f"{self._task.name}[{self._context.id!r}]"
 
 
-def _headers_of(task: Any, context: Any, args: Sequence[Any], kwargs: Any) -> dict[str, Any]:
-    """The sender's where it gave them, since it knew the tenant. ``send_task`` gives none."""
-    headers = {
-        keys.KEY_HEADER: keys.header(context, keys.KEY_HEADER) or task._digest(args, kwargs),
-        keys.SENT_HEADER: keys.header(context, keys.SENT_HEADER) or "",
-    }
-    if not (headers[keys.SENT_HEADER] or task.acks_late):
-        # Each copy of it has the same ETA, and one that has none is acknowledged at once.
-        moment = datetime.fromisoformat(context.eta).timestamp() if context.eta else time.time()
-        headers[keys.SENT_HEADER] = repr(moment)
-    if limit := task._rules.limit:
-        digest = keys.header(context, keys.LIMIT_HEADER)
-        headers[keys.LIMIT_HEADER] = digest or limit.digest(args, kwargs)
-    return headers
-
-
 def _acks_on_failure(task: Any) -> bool:
     """Before Celery 5.7, one option covered timeouts too."""
     return bool(getattr(task, "acks_on_failure", task.acks_on_failure_or_timeout))
-
-
-def _is_bare(context: Any) -> bool:
-    """Sent by ``send_task``, with nothing that waits for it."""
-    canvas = (context.callbacks, context.errbacks, context.chain, context.chord, context.group)
-    return not (keys.header(context, keys.KEY_HEADER) or any(canvas))

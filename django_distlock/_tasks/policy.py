@@ -9,12 +9,12 @@ from typing import Any
 
 from django_distlock._core.name_templates import accepts, bind
 from django_distlock._core.options import distlock_options
-from django_distlock._core.request import Request
 from django_distlock._core.scopes import current_tenant
 from django_distlock._support.durations import Duration, seconds
 from django_distlock.conf import get_config
 
 Names = str | Sequence[str]
+Details = dict[str, str]  # What the admin shows of a call: its task_id, and the call as text.
 
 _LONGEST_CALL = 200
 
@@ -52,11 +52,11 @@ class Policy:
             self.cooldown = seconds("unique_cooldown", unique_cooldown, minimum=0)
         ttl = None if unique_lease is None else seconds("unique_lease", unique_lease)
         options = distlock_options(ttl=ttl, wait=0, until_commit=False)
-        self._options = replace(options, kind="task", label=task_name)
+        self.lock_options = replace(options, kind="task", label=task_name)
 
     @property
     def lease(self) -> float:
-        return self._options.ttl or get_config().ttl
+        return self.lock_options.ttl or get_config().ttl
 
     def argument_names(self, option: str, names: Names) -> tuple[str, ...]:
         try:
@@ -79,6 +79,11 @@ class Policy:
             chosen = {name: arguments[name] for name in self._unique_on if name in arguments}
         return {name: self.carried(each, f"The argument {name!r}") for name, each in chosen.items()}
 
+    def values(self, names: Sequence[str], args: Any, kwargs: dict[str, Any]) -> list[Any]:
+        """Of the arguments with those names, as JSON."""
+        arguments = bind(self.signature, args, kwargs)
+        return [self.carried(arguments.get(name), f"The argument {name!r}") for name in names]
+
     def carried(self, value: Any, what: str) -> Any:
         if value is None or type(value) in (str, int, bool):
             return value
@@ -90,12 +95,6 @@ class Policy:
                 f"{error}. Pass a JSON value, such as a primary key, or leave it out of "
                 "unique_on and concurrency_on."
             ) from None
-
-    def request(self, name: str, details: dict[str, str], **options: Any) -> Request:
-        """For the lease on a run, or with other ``options`` for a place under its limit."""
-        chosen = replace(self._options, **options) if options else self._options
-        task_name = self.task_name
-        return Request([name], chosen, task_name, (), None, task_name=task_name, **details)
 
     def __str__(self) -> str:
         return f"{self.task_name}({', '.join(self.signature.parameters)})"

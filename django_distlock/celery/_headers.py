@@ -5,8 +5,8 @@ from typing import Any
 
 from kombu.utils import json as wire_json
 
-from django_distlock._unique.messages import Message
-from django_distlock._unique.policy import run_name, shortened
+from django_distlock._tasks.messages import Message
+from django_distlock._tasks.policy import run_name, shortened
 
 KEY_HEADER = "distlock_key"  # The digest of its run's name.
 LIMIT_HEADER = "distlock_limit"  # The digest of its limit's name.
@@ -26,10 +26,10 @@ def message_identity(task_id: str, retries: int | None, nesting: int | None) -> 
     return f"{task_id}:{retries or 0}:{nesting or 0}"
 
 
-def message_of(task: Any, request: Any, digest: str, stamp: str = "") -> Message:
+def message_of(task: Any, request: Any, digest: str, sent: str = "") -> Message:
     """``request`` is a task's context, or the dict that it is made from."""
     identity = message_identity(*map(request.get, ("id", "retries", "replaced_task_nesting")))
-    return Message(run_name(task.name, digest), identity, stamp and f"{identity}:{stamp}")
+    return Message(run_name(task.name, digest), identity, sent)
 
 
 def call_of(headers: Any) -> str:

@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django_distlock._core.name_templates import bind
-from django_distlock._core.request import Request
-from django_distlock._unique.policy import Names, Policy, digest_of
+from django_distlock._tasks.policy import Details, Names, Policy, digest_of
+from django_distlock._tasks.runs import TaskLock
 
 Concurrency = int | Callable[..., int]
 
@@ -29,25 +28,19 @@ class Limit:
 
     def digest(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
         """Of the values alone, since the tasks of a group may name their arguments differently."""
-        policy = self._policy
-        arguments = bind(policy.signature, args, kwargs)
-        return digest_of(
-            [policy.carried(arguments.get(name), f"The argument {name!r}") for name in self._on]
-        )
+        return digest_of(self._policy.values(self._on, args, kwargs))
 
     def name(self, digest: str) -> str:
         return f"task-limit:{self._group}:{digest}"
 
-    def request(
-        self, digest: str, args: Sequence[Any], kwargs: dict[str, Any], details: dict[str, str]
-    ) -> Request:
+    def lock(self, digest: str, args: Any, kwargs: dict[str, Any], details: Details) -> TaskLock:
         number = self._concurrency
         if callable(number):
             bound = self._policy.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             demand = f"The concurrency function of {self._policy.task_name} must return"
             number = _checked_number(number(*bound.args, **bound.kwargs), demand)
-        return self._policy.request(self.name(digest), details, kind="counted", limit=number)
+        return TaskLock(self._policy, self.name(digest), details, kind="counted", limit=number)
 
 
 def limit_from(

@@ -6,19 +6,18 @@ copy of its message. Each function is one or two statements in autocommit, and s
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.apps import apps
-from django.db import Error, IntegrityError, connections, router, transaction
-from django.db.models import Count, Max, QuerySet
+from django.db import Error, IntegrityError, connections, router
+from django.db.models import Max, QuerySet
 
-from django_distlock._unique import kept_connections
+from django_distlock._tasks import per_process
+from django_distlock.celery._connections import KeptConnections
 
 if TYPE_CHECKING:
     from django_distlock.models import WaitingCall
-
-_BATCH = 500
 
 
 class NoBacklog(Exception):
@@ -31,22 +30,10 @@ class Waiting(NamedTuple):
     id: int
     key: str
     task_id: str
-    identity: str
     run: str
     limit: int
     wakings: int
     wake_after: float
-
-
-def waiting_counts() -> dict[str, int]:
-    """How many calls wait for each lock. Empty if the table cannot be read."""
-    with suppress(Error):
-        calls = _all_calls()
-        # A failure must not break a request's transaction.
-        in_transaction = connections[calls.db].in_atomic_block
-        with transaction.atomic(calls.db) if in_transaction else nullcontext():
-            return dict(calls.filter(line__gt="").values_list("line").annotate(Count("id")))
-    return {}
 
 
 def park(key: str, **fields: Any) -> None:
@@ -127,30 +114,16 @@ def undo_waking(call: Waiting) -> None:
 
 def forget_started() -> None:
     with _table() as calls:
-        delete_started(calls)
-
-
-def delete_started(calls: "QuerySet[WaitingCall]") -> int:
-    """Delete the rows whose wait ended too long ago for a copy to matter, and count them."""
-    old, deleted = calls.filter(forget_after__lt=time.time()), 0
-    while batch := list(old.values_list("id", flat=True)[:_BATCH]):
-        deleted += old.filter(id__in=batch).delete()[0]
-    return deleted
+        calls.model.delete_started(calls.db)
 
 
 def disconnect() -> None:
     """For a thread that runs no tasks, and so has nobody to close its connection."""
-    kept_connections.close_idle()
+    per_process(KeptConnections).close_idle()
     for connection in connections.all(initialized_only=True):
         with suppress(Error):
             if not connection.in_atomic_block:
                 connection.close()
-
-
-def _all_calls() -> "QuerySet[WaitingCall]":
-    """Found late, as tasks may be imported before the apps are loaded. Never from a replica."""
-    model = apps.get_model("django_distlock", "WaitingCall")
-    return model.objects.using(router.db_for_write(model))
 
 
 @contextmanager
@@ -158,8 +131,10 @@ def _table() -> Iterator["QuerySet[WaitingCall]"]:
     """Any failure counts, such as a router's, since the call can still wait in the broker."""
     connection = None
     try:
-        calls = _all_calls()
-        with kept_connections.standing_in(calls.db):
+        # Found late, as tasks may be imported before the apps are loaded.
+        model = apps.get_model("django_distlock", "WaitingCall")
+        calls = model.objects.using(router.db_for_write(model))
+        with per_process(KeptConnections).standing_in(calls.db):
             connection = connections[calls.db]
             if connection.in_atomic_block or not connection.get_autocommit():
                 raise NoBacklog("A transaction is open around the task, and might be rolled back.")
