@@ -120,7 +120,7 @@ def spawn():
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    """The released `Version`, to run beside this one as during a deploy."""
+    """Each released `Version`, by its number."""
     try:
         return install_released(tmp_path_factory.mktemp("released"))
     except NotInstalled as reason:

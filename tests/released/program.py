@@ -1,24 +1,41 @@
-"""A user's code, written for the released version. Both versions run it, so it must not change."""
+"""A user's code, as written for the released versions. Every version runs it, so only add to it."""
 
 import datetime
+import pickle
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from django.contrib.contenttypes.models import ContentType
 from django.core.management import call_command
 from django.db import connection, connections
+from django.test import override_settings
 
 from demo_shop.models import Cart, FlashSale, Order, Product
 from django_distlock import LockBusy, LockLost, distlock, force_release, held_locks
+from django_distlock.celery import DuplicateTask
 from django_distlock.inventory import ledger
 from django_distlock.inventory.models import Inventory, InventoryOperation, Reservation
-from tests.released import tasks
+from tests.released import surface, tasks
 from tests.released.models import Counter
 
 _blocks = ExitStack()
 _counter = Counter(pk=1)
 
 HELD_FIELDS = ["name", "label", "token", "kind", "host", "pid", "thread", "site", "task_id", "ttl"]
+
+
+def use_database(settings):
+    connection.close()
+    connections.settings["default"] = connections.configure_settings({"default": settings})[
+        "default"
+    ]
+    del connections["default"]
+    ContentType.objects.clear_cache()
+
+
+def offers(what):
+    return getattr(surface, what)()
 
 
 def migrate():
@@ -70,6 +87,29 @@ def trade():
     )
     order.lines.create(product=product, quantity=2, price="4.50")
     FlashSale.objects.create(left=1, stock=room).purchases.create()
+
+
+def trade_as_in_0_2():
+    mug = Inventory.objects.get(store="Leeds")
+    ledger.freeze("changed", {mug: 1}, expires_in=60)
+    ledger.amend("changed", {mug: 3}, reference="more")
+    ledger.extend("changed", expires_in=3600)
+    ledger.deduct("changed", {mug: 1}, reference="first part")
+    ledger.unfreeze("changed")
+    ledger.refund("changed")
+    ledger.count({"CAP": 5}, store="York", reference="stocktake")
+    ledger.transfer("CAP", 2, source="York", target="Hull", reference="van")
+
+
+def do_once(value):
+    from django_distlock.once import once  # 0.1 has none.
+
+    return once("the key")(lambda: value)()
+
+
+def on_the_database_store(name, *args):
+    with override_settings(DISTLOCK={"DATABASE": "default"}):
+        return globals()[name](*args)
 
 
 def books():
@@ -168,3 +208,14 @@ def send(task, *args, **options):
 
 def outcome(task_id):
     return tasks.app.AsyncResult(task_id).get(timeout=60)
+
+
+def store_a_refusal():
+    """In each form that a result backend may give it."""
+    error = DuplicateTask("merging", "twin")
+    return tasks.app.backend.prepare_exception(error, "json"), pickle.dumps(error)
+
+
+def read_a_refusal(as_json, pickled):
+    errors = tasks.app.backend.exception_to_python(as_json), pickle.loads(pickled)
+    return [error.task_id for error in errors if isinstance(error, DuplicateTask)]

@@ -1,4 +1,4 @@
-"""One project for both versions. `DEPLOYMENT` in the environment says where its servers are."""
+"""One project for every version. `DEPLOYMENT` in the environment says where its servers are."""
 
 import json
 import os

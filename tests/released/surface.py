@@ -13,6 +13,7 @@ from django_distlock import conf, distlock
 
 MODULES = [
     "",
+    ".admin",
     ".cache",
     ".celery",
     ".cluster",
@@ -23,6 +24,8 @@ MODULES = [
     ".inventory.models",
     ".inventory.signals",
     ".middleware",
+    ".once",
+    ".orm",
     ".signals",
     ".testing",
 ]
@@ -36,10 +39,8 @@ def names():
         for name in getattr(module, "__all__", None) or _defined_in(module):
             found |= _describe(f"{path}:{name}", getattr(module, name))
     found |= _describe("distlock()", distlock("name"))
-    parser = (
-        "django_distlock._core.options" if hasattr(conf, "parse") else "django_distlock.options"
-    )
-    return found | _describe("options", import_module(parser).distlock_options)
+    parser = import_module(type(distlock).__module__).distlock_options
+    return found | _describe("options", parser)
 
 
 def ancestors():

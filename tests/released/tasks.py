@@ -1,4 +1,4 @@
-"""Unique tasks as a user of the released version wrote them. Runs write a journal to Redis."""
+"""Unique tasks as a user of 0.1 wrote them. Runs write a journal to Redis."""
 
 import os
 import time

@@ -1,43 +1,26 @@
-"""Processes of both versions at once, as in a rolling deploy."""
+"""Processes of the last release and of today at once, as in a rolling deploy."""
 
-import datetime
 import json
-from decimal import Decimal
 
 import pytest
-from celery import Celery
 
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.xdist_group("deploy")
+pytestmark = pytest.mark.xdist_group("released")
 
+VERSIONS = ("0.2", "new")
 KINDS = [{}, {"shared": True}, {"limit": 2}]
 NAME = "café {1}: a name"
 
 
-@pytest.fixture(scope="module")
-def running(deploy):
-    with deploy("postgresql") as both:
-        both.old.migrate()
-        both.new.migrate()
-        yield both
-
-
-@pytest.fixture
-def both(running):
-    running.locks.client.flushall()
-    running.broker.client.flushall()
-    return running
-
-
-@pytest.fixture(params=[("old", "new"), ("new", "old")], ids=" then ".join)
+@pytest.fixture(params=[VERSIONS, VERSIONS[::-1]], ids=" then ".join)
 def order(request):
     return request.param
 
 
 @pytest.fixture
-def pair(both, order):
-    return [getattr(both, name) for name in order]
+def pair(site, order):
+    return [site[name] for name in order]
 
 
 def test_each_kind_of_lock_excludes_the_other_version(pair):
@@ -80,20 +63,20 @@ def test_the_other_version_can_force_a_release(pair):
 
 
 @pytest.mark.parametrize("atomic", [False, True])
-def test_a_counter_loses_no_update(both, atomic):
-    before = both.new.total()
-    for process in (both.old, both.new):
+def test_a_counter_loses_no_update(site, atomic):
+    before = site["new"].total()
+    for process in (site["0.2"], site["new"]):
         process.begin("add", times=20, threads=2, atomic=atomic)
-    for process in (both.old, both.new):
+    for process in (site["0.2"], site["new"]):
         process.result()
-    assert both.new.total() == before + 80
+    assert site["new"].total() == before + 80
 
 
-def test_the_fence_stops_a_stale_holder_of_the_other_version(both, pair):
+def test_the_fence_stops_a_stale_holder_of_the_other_version(site, pair):
     """Redis is put back as it was, so only the database can know of the second holder."""
     stale, successor = pair
     stale.add(atomic=True)
-    before, client = stale.total(), both.locks.client
+    before, client = stale.total(), site.locks.client
     stale.enter_and_read()
     client.swapdb(0, 1)
     successor.add(times=2, atomic=True)
@@ -102,55 +85,43 @@ def test_the_fence_stops_a_stale_holder_of_the_other_version(both, pair):
     assert successor.total() == before + 2
 
 
-def journal(both, key):
-    return both.broker.client.lrange(f"journal:{key}", 0, -1)
+def test_a_refusal_that_is_stored_today_opens_in_the_last_release(site):
+    assert site["0.2"].read_a_refusal(*site["new"].store_a_refusal()) == ["twin", "twin"]
 
 
-def test_a_queued_call_is_known_to_the_other_version_and_run_by_it(both, order, pair):
+def test_a_call_is_known_to_the_other_version_and_run_by_it(site, order, pair, key):
     first, second = pair
-    details = {"é": (1, 2.5, None), "on": datetime.date(2030, 1, 2), "sum": Decimal("1.10")}
-    both.broker.client.set("gate:a", 1)
-    task_id = first.send("merging", "a", details)
-    assert second.send("merging", "a", details) == task_id
-    assert [held["task_id"] for held in second.holders()] == [task_id]
-
-    with both.worker(order[1]):
-        wait_until(lambda: journal(both, "a"))
-        assert first.send("merging", "a", details) == task_id
-        both.broker.client.delete("gate:a")
-        assert first.outcome(task_id) == order[1]
-        wait_until(lambda: first.holders() == [])
-    assert journal(both, "a") == [f"start {order[1]}", f"end {order[1]}"]
+    with site.gate(key):
+        task_id = first.send("merging", key, queue=key)
+        assert second.send("merging", key) == task_id
+        assert [held["task_id"] for held in second.holders()] == [task_id]
+        with site.serving(order[1], key):
+            wait_until(lambda: site.journal(key))
+        assert first.send("merging", key) == task_id
+    assert first.outcome(task_id) == order[1]
+    wait_until(lambda: first.holders() == [])
+    assert site.journal(key) == [f"start {order[1]}", f"end {order[1]}"]
 
 
-def test_twins_never_overlap_on_workers_of_both_versions(both):
-    with both.worker("old"), both.worker("new"):
-        calls = [
-            (sender.send("queueing", "b", queue=queue), queue)
-            for sender in [both.old, both.new] * 3
-            for queue in ("old", "new")
-        ]
-        assert [(task_id, both.new.outcome(task_id)) for task_id, _ in calls] == calls
-    assert [entry.split()[0] for entry in journal(both, "b")] == ["start", "end"] * 12
+def test_twins_never_overlap_on_workers_of_both_versions(site, key):
+    calls = [
+        (site[sender].send("queueing", key, queue=queue), queue)
+        for sender in VERSIONS * 3
+        for queue in VERSIONS
+    ]
+    assert [(task_id, site["new"].outcome(task_id)) for task_id, _ in calls] == calls
+    assert [entry.split()[0] for entry in site.journal(key)] == ["start", "end"] * 12
 
 
-def test_an_old_worker_passes_a_waiting_call_on_and_each_runs_once(both):
-    """It cannot ask the table which copy is to run."""
-
-    def puts_back(worker, task_id):
-        log = both.broker.folder / f"{worker}.log"
-        wait_until(lambda: f"[{task_id}] ignored" in log.read_text())
-        return task_id
-
-    both.broker.client.set("gate:c", 1)
-    with Celery(broker=both.broker.url, set_as_current=False, fixups=[]) as app, both.worker("new"):
-        both.new.send("queueing", "c")
-        wait_until(lambda: journal(both, "c"))
-        calls = [puts_back("new", each.send("queueing", "c")) for each in [both.old, both.new] * 2]
-        app.control.cancel_consumer("celery", reply=True, limit=1, timeout=30)
-        with both.worker("old"):
-            both.broker.client.delete("gate:c")
-            puts_back("old", calls[0])
-            app.control.add_consumer("celery")
-            assert [both.new.outcome(task_id) for task_id in calls] == 4 * ["new"]
-    assert journal(both, "c") == ["start new", "end new"] * 5
+def test_calls_that_one_version_parked_are_woken_and_run_once_by_the_other(site, order, key):
+    parker, runner = order
+    calls = []
+    with site.gate(key), site.serving(parker, key):
+        site[runner].send("queueing", key, queue=runner)
+        wait_until(lambda: site.journal(key))
+        for sender in ("0.1", *VERSIONS):
+            calls.append(site[sender].send("queueing", key, queue=key))
+            site.wait_for_log(parker, f"[{calls[-1]}] ignored")
+    with site.serving(runner, key):
+        assert [site[runner].outcome(task_id) for task_id in calls] == 3 * [runner]
+    assert site.journal(key) == [f"start {runner}", f"end {runner}"] * 4

@@ -1,17 +1,8 @@
-"""Programs written for the released version keep working."""
+"""Programs written for the last release keep working."""
 
 import pytest
 
-from tests.support.released import CURRENT
-from tests.support.remote import Remote
-
-
-@pytest.fixture(scope="module")
-def versions(released):
-    settings = {"DJANGO_SETTINGS_MODULE": "tests.released.settings"}
-    module = "tests.released.surface"
-    with Remote(module, released, **settings) as old, Remote(module, CURRENT, **settings) as new:
-        yield old, new
+pytestmark = pytest.mark.xdist_group("released")
 
 
 def accepts_every_call(new, old):
@@ -25,8 +16,8 @@ def accepts_every_call(new, old):
     )
 
 
-def test_names_and_signatures_remain(versions):
-    old, new = (version.names() for version in versions)
+def test_names_and_signatures_remain(bare_site):
+    old, new = (bare_site[name].offers("names") for name in ("0.2", "new"))
     assert {":Lease.detach", "distlock().acquire", ".inventory.ledger:freeze"} <= old.keys()
     assert sorted(old.keys() - new.keys()) == []
     changed = {
@@ -38,7 +29,7 @@ def test_names_and_signatures_remain(versions):
 
 
 @pytest.mark.parametrize("what", ["ancestors", "settings", "flags", "routes", "permissions"])
-def test_the_rest_remains(versions, what):
-    old, new = (getattr(version, what)() for version in versions)
+def test_the_rest_remains(bare_site, what):
+    old, new = (bare_site[name].offers(what) for name in ("0.2", "new"))
     assert old
     assert old - new == set()
