@@ -11,10 +11,10 @@ from django_distlock._leases.process import this_process
 from django_distlock._leases.renewal import KeptLease
 from django_distlock._stores.records import Description, describe
 from django_distlock._support.clock import monotonic
-from django_distlock._tasks.messages import Message, Twin, tolerating_outage
+from django_distlock._tasks.messages import Message, Twin
 from django_distlock._tasks.policy import Details, Policy
 from django_distlock._tasks.runs import is_running_here
-from django_distlock._tasks.store import ask
+from django_distlock._tasks.store import ask, tolerating_outage
 
 R = TypeVar("R")
 
@@ -76,12 +76,9 @@ def keep_claim(
     A broker may take an hour to deliver a dead worker's messages again, and their claims would
     swallow twins for all that time. This never waits for the store.
     """
-    now, cut = (
-        monotonic(),
-        message.confirmation(_claimant(policy.task_name, **details), policy.lease),
-    )
+    cut = message.confirmation(_claimant(policy.task_name, **details), policy.lease)
     with tolerating_outage(message.name):
-        this_process().renewer.keep(KeptLease(now, now + life, cut, is_held))
+        this_process().renewer.keep(KeptLease(monotonic(), monotonic() + life, cut, is_held))
 
 
 def restore_claim(policy: Policy, message: Message, details: Details, life: float) -> None:

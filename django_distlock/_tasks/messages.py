@@ -1,25 +1,10 @@
 """What a unique task keeps in the store: a claim while queued, a lease while it runs, a marker."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from django_distlock._stores.operations import (
-    CLAIM_SUFFIX,
-    Claim,
-    Evict,
-    ListHolders,
-    Mark,
-    MessageState,
-    ReadMark,
-    Release,
-    Start,
-    Transfer,
-)
+from django_distlock._stores import operations as op
 from django_distlock._stores.records import Description
-from django_distlock._tasks.store import ask
-from django_distlock.exceptions import LockUnavailable
-from django_distlock.signals import logger
+from django_distlock._tasks.store import ask, mark, marks
 
 _SENDING = "sending:"
 _QUEUED = "queued:"
@@ -41,14 +26,14 @@ class Message:
     def __init__(self, name: str, identity: str, sent: str = "") -> None:
         self.name = name
         self.identity = identity
-        self._claim_name = name + CLAIM_SUFFIX
+        self._claim_name = name + op.CLAIM_SUFFIX
         self._queued_owner = _QUEUED + identity
         self._sending_owner = _SENDING + identity
         self._marker = f"{identity}:{sent}" if sent else identity
 
     def claim(self, sender: Description, life: float, *, yield_to_run: bool) -> Twin | None:
         """Take the claim for the time that sending takes, or return the twin that has it."""
-        (rival,) = ask(Claim(self.name, self._sending_owner, life, sender, yield_to_run))
+        (rival,) = ask(op.Claim(self.name, self._sending_owner, life, sender, yield_to_run))
         if not rival:
             return None
         twin = Twin(rival.state, rival.holder.task_id, rival.owner)
@@ -56,41 +41,32 @@ class Message:
             return twin._replace(state="sending")
         return twin._replace(state="cooling") if rival.holder.cooldown else twin
 
-    def confirmation(self, holder: Description, life: float, identity: str = "") -> Transfer:
+    def confirmation(self, holder: Description, life: float, identity: str = "") -> op.Transfer:
         """The message is with the broker, which may only now have given it an ``identity``."""
         owner = _QUEUED + identity if identity else self._queued_owner
-        return Transfer(self._claim_name, self._sending_owner, owner, life, holder)
+        return op.Transfer(self._claim_name, self._sending_owner, owner, life, holder)
 
     def drop_claim(self, twin: Twin | None = None) -> None:
         owners = [twin.owner] if twin else [self._sending_owner, self._queued_owner]
-        ask(*(Release(self._claim_name, owner) for owner in owners))
+        ask(*(op.Release(self._claim_name, owner) for owner in owners))
 
     def evict_claim(self) -> None:
         """Drop the claim that may be this message's, where its sender did not know its id.
 
         A twin may lose its claim so, which costs an extra run at worst.
         """
-        (holders,) = ask(ListHolders([self._claim_name]))
+        (holders,) = ask(op.ListHolders([self._claim_name]))
         for held in holders:
             if not self.identity or held.task_id in ("", self.identity):
-                ask(Evict(self._claim_name, [held.token]))
+                ask(op.Evict(self._claim_name, [held.token]))
 
-    def start(self, owner: str, lease: float, holder: Description, claim_life: float) -> Start:
+    def start(self, lease: float, holder: Description, claim_life: float, owner: str) -> op.Start:
         """What turns the claim into the run's lease."""
         claim = (self._sending_owner, self._queued_owner, claim_life)
-        return Start(self.name, owner, lease, holder, self._marker, *claim)
+        return op.Start(self.name, owner, lease, holder, self._marker, *claim)
 
-    def mark(self, state: MessageState, life: float) -> None:
-        ask(Mark(self.name, self._marker, state, life))
+    def mark(self, state: op.MessageState, life: float) -> None:
+        mark([self.name], self._marker, state, life)
 
     def has_run(self) -> bool:
-        return ask(ReadMark(self.name, self._marker)) == ["finished"]
-
-
-@contextmanager
-def tolerating_outage(name: str) -> Iterator[None]:
-    """For steps whose failure can cost an extra run or a delay, but no overlap and no call."""
-    try:
-        yield
-    except LockUnavailable as error:
-        logger.warning("The state of %r could not be updated. %s", name, error)
+        return marks([self.name], self._marker) == ["finished"]

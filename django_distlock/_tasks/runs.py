@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from django_distlock._core.block import Block
@@ -15,21 +15,15 @@ from django_distlock._leases.grant import Grant
 from django_distlock._leases.holds import find_hold
 from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
 from django_distlock._leases.releasing import release
-from django_distlock._stores.operations import Start
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import Details, Policy
-
-
-class NotStarted(Exception):
-    def __init__(self, reason: Literal["busy", "finishing", "finished"]) -> None:
-        super().__init__(reason)
-        self.reason = reason
+from django_distlock.exceptions import LockBusy
 
 
 class TaskLock:
     """One lock of one call, for ``with`` or ``async with``. ``options`` override the task's."""
 
-    _source: Source | None = None
+    _source: Source | None = None  # If ``start_run`` has got the lease already.
 
     def __init__(self, policy: Policy, name: str, details: Details, **options: Any) -> None:
         self.name = name
@@ -51,24 +45,12 @@ class TaskLock:
         await self._block.exit(error)
 
     def _open(self, io: IO) -> Block:
-        self._block = Block(io, self._request())
+        self._block = Block(io, self._request(self._source))
         return self._block
 
-    def _request(self) -> Request:
+    def _request(self, source: Source | None = None) -> Request:
         task, details = self._task_name, self._details
-        return Request(
-            [self.name], self._options, task, (), self._source, task_name=task, **details
-        )
-
-    def _granted(self, grant: Grant) -> "TaskLock":
-        """A copy that enters on this grant, and asks the store for none."""
-
-        async def source(io: IO, request: Request, name: str) -> Grant:
-            return grant
-
-        granted = copy(self)
-        granted._source = source
-        return granted
+        return Request([self.name], self._options, task, (), source, task_name=task, **details)
 
 
 class Run:
@@ -82,33 +64,35 @@ class Run:
 
 def start_run(
     message: Message, locks: Sequence[TaskLock], claim_life: float, is_due: Callable[[], bool]
-) -> Run:
-    """Take the locks, the last in exchange for the claim. Raises ``LockBusy`` or ``NotStarted``.
+) -> Run | Literal["busy", "finishing", "finished"]:
+    """Take the locks, the last in exchange for the claim, or say why not.
 
     ``is_due`` has the last word. It is asked outside the blocks, as its writes are not the run's.
     """
     *places, own = [lock._request() for lock in locks]
     terms, grants = own.terms(BLOCKING, message.name), list[Grant]()
-
-    def start(owner: str) -> Start:
-        return message.start(owner, terms.first_lease, terms.description, claim_life)
-
+    swap = partial(message.start, terms.first_lease, terms.description, claim_life)
     try:
         grants += [finish(place.obtain(BLOCKING, place.names[0])) for place in places]
-        try:
-            grants.append(
-                finish(acquire(BLOCKING, own.process, message.name, terms, instead=start))
-            )
-        except Refused as refusal:
-            raise NotStarted(refusal.reply.reason) from None
+        grants.append(finish(acquire(BLOCKING, own.process, message.name, terms, instead=swap)))
         if not is_due():
-            raise NotStarted("finished")
-        return Run([lock._granted(grant) for lock, grant in zip(locks, grants, strict=True)])
-    except BaseException:
+            return "finished"
+        for lock, grant in zip(locks, grants, strict=True):
+            lock._source = partial(_already_granted, grant)
+        run, grants = Run(locks), []
+        return run
+    except LockBusy:
+        return "busy"
+    except Refused as refusal:
+        return refusal.reply.reason  # type: ignore[no-any-return]
+    finally:
         finish(release(BLOCKING, grants))
-        raise
 
 
 def is_running_here(name: str) -> bool:
     """Whether this thread or asyncio task is inside that run."""
     return bool(find_hold(current_actor(), name))
+
+
+async def _already_granted(grant: Grant, io: IO, request: Request, name: str) -> Grant:
+    return grant

@@ -1,14 +1,35 @@
-"""How this package asks the store."""
+"""Asking the store. A *mark* is a note under a name and a key, which it keeps for a time."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.process import this_process
 from django_distlock._stores.base import unwrap
-from django_distlock._stores.operations import Operation
+from django_distlock._stores.operations import Mark, MessageState, Operation, ReadMark
+from django_distlock.exceptions import LockUnavailable
+from django_distlock.signals import logger
 
 
 def ask(*operations: Operation) -> list[Any]:
     """Their replies, in one round trip. Raises ``LockUnavailable``."""
     replies = finish(BLOCKING.execute(this_process().client, operations)) if operations else []
     return [unwrap(reply) for reply in replies]
+
+
+def mark(names: Iterable[str], key: str, state: MessageState, life: float) -> None:
+    ask(*(Mark(name, key, state, life) for name in names))
+
+
+def marks(names: Iterable[str], key: str) -> list[MessageState | None]:
+    return ask(*(ReadMark(name, key) for name in names))
+
+
+@contextmanager
+def tolerating_outage(name: str) -> Iterator[None]:
+    """For steps whose failure can cost an extra run or a delay, but no overlap and no call."""
+    try:
+        yield
+    except LockUnavailable as error:
+        logger.warning("The state of %r could not be updated. %s", name, error)

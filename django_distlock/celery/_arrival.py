@@ -11,15 +11,14 @@ from typing import Any
 from django_distlock._support.text import encode
 from django_distlock._tasks import holders_of
 from django_distlock._tasks.claims import restore_claim
-from django_distlock._tasks.messages import tolerating_outage
-from django_distlock._tasks.runs import NotStarted, Run, TaskLock, start_run
+from django_distlock._tasks.runs import Run, TaskLock, start_run
+from django_distlock._tasks.store import tolerating_outage
 from django_distlock.celery import _backlog, _copies, _headers
 from django_distlock.celery._backlog import NoBacklog
 from django_distlock.celery._revocations import is_revoked
 from django_distlock.celery._sender import claim_life
 from django_distlock.celery._sweep import waker_for
 from django_distlock.celery._waker import flag, is_flagged
-from django_distlock.exceptions import LockBusy
 
 # Ends a ticket that has been shown, where even a second delivery of that copy must not run.
 _USED = "!"
@@ -40,25 +39,23 @@ class Arrival:
         self._task = task
         self._context = context = task.request
         self._policy = policy = task._rules.policy
-        self._headers = headers = _headers_of(task, context, args, kwargs)
-        self.sent = sent = headers[_headers.SENT_HEADER]
-        self.message = message = _headers.message_of(
-            task, context, headers[_headers.KEY_HEADER], sent
-        )
+        self._own_headers = headers = _headers_of(task, context, args, kwargs)
+        digest, self.sent = headers[_headers.KEY], headers[_headers.SENT]
+        self.message = message = _headers.message_of(task, context, digest, self.sent)
         self.waker = waker_for(task.app, policy.lease, policy.queue_ttl)
         self._claim_life = claim_life(task, {"expires": context.expires})
 
         self._details = details = {"task_id": context.id, "call": _headers.call_of(context)}
         self.locks = [TaskLock(policy, message.name, details, cooldown=policy.cooldown)]
         if limit := task._rules.limit:
-            self.locks.insert(0, limit.lock(headers[_headers.LIMIT_HEADER], args, kwargs, details))
+            self.locks.insert(0, limit.lock(headers[_headers.LIMIT], args, kwargs, details))
         self._line = self.locks[0].name
 
         # Of its row, if it has one or gets one.
-        self.key = sha256(encode(f"{message.name} {message.identity} {sent}")).hexdigest()
+        self.key = sha256(encode(f"{message.name} {message.identity} {self.sent}")).hexdigest()
         key, ticket = _headers.ticket_of(context)
         self.ticket = ticket if key == self.key else ""  # Empty unless it has been woken.
-        self.deferrals = _headers.header(context, _headers.DEFERRALS_HEADER) or 0
+        self.deferrals = _headers.read(context, _headers.DEFERRALS) or 0
         # An earlier delivery may have been parked.
         self.is_repeat = bool(self.deferrals or (context.delivery_info or {}).get("redelivered"))
 
@@ -75,19 +72,17 @@ class Arrival:
                     return Verdict.COPY
             if self._has_calls_ahead():
                 return self._wait()
-        try:
-            # The row goes last, so that a worker's death before that leaves the call waiting.
-            return start_run(self.message, self.locks, self._claim_life, self._take_row)
-        except LockBusy:
+        # The row goes last, so that a worker's death before that leaves the call waiting.
+        run = start_run(self.message, self.locks, self._claim_life, self._take_row)
+        if isinstance(run, Run):
+            return run
+        if run == "busy":
             return self._wait()
-        except NotStarted as refusal:
-            if refusal.reason == "busy":
-                return self._wait()
-            return self._drop_copy() if refusal.reason == "finished" else Verdict.LATER
+        return self._drop_copy() if run == "finished" else Verdict.LATER
 
     def options(self) -> dict[str, Any]:
         """Those that would send it again as it is."""
-        return _copies.options_of(self._task, self._context, self._headers)
+        return _copies.options_of(self._task, self._context, self._own_headers)
 
     def _has_calls_ahead(self) -> bool:
         with suppress(NoBacklog):
@@ -100,9 +95,8 @@ class Arrival:
             return True
         if not (self._task.acks_late or shown.endswith(_USED)):
             self.ticket += _USED  # First, as the write may be stored and yet fail.
-        return (
-            _backlog.take(self.key, shown, self.ticket, self.waker.memory) or self._outlives_row()
-        )
+        is_taken = _backlog.take(self.key, shown, self.ticket, self.waker.memory)
+        return is_taken or self._outlives_row()
 
     def _outlives_row(self) -> bool:
         """A row goes some time after its call starts. Only an interrupted run is due then."""
@@ -139,21 +133,20 @@ class Arrival:
 def _headers_of(task: Any, context: Any, args: Sequence[Any], kwargs: Any) -> dict[str, Any]:
     """The sender's where it gave them, since it knew the tenant. ``send_task`` gives none."""
     headers = {
-        _headers.KEY_HEADER: _headers.header(context, _headers.KEY_HEADER)
-        or task._digest(args, kwargs),
-        _headers.SENT_HEADER: _headers.header(context, _headers.SENT_HEADER) or "",
+        _headers.KEY: _headers.read(context, _headers.KEY) or task._digest(args, kwargs),
+        _headers.SENT: _headers.read(context, _headers.SENT) or "",
     }
-    if not (headers[_headers.SENT_HEADER] or task.acks_late):
+    if not (headers[_headers.SENT] or task.acks_late):
         # Each copy of it has the same ETA, and one that has none is acknowledged at once.
         moment = datetime.fromisoformat(context.eta).timestamp() if context.eta else time.time()
-        headers[_headers.SENT_HEADER] = repr(moment)
+        headers[_headers.SENT] = repr(moment)
     if limit := task._rules.limit:
-        digest = _headers.header(context, _headers.LIMIT_HEADER)
-        headers[_headers.LIMIT_HEADER] = digest or limit.digest(args, kwargs)
+        digest = _headers.read(context, _headers.LIMIT)
+        headers[_headers.LIMIT] = digest or limit.digest(args, kwargs)
     return headers
 
 
 def _is_bare(context: Any) -> bool:
     """Sent by ``send_task``, with nothing that waits for it."""
     canvas = (context.callbacks, context.errbacks, context.chain, context.chord, context.group)
-    return not (_headers.header(context, _headers.KEY_HEADER) or any(canvas))
+    return not (_headers.read(context, _headers.KEY) or any(canvas))

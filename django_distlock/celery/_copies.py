@@ -29,9 +29,9 @@ def options_of(task: Any, context: Any, headers: dict[str, Any]) -> dict[str, An
     options = dict(task.signature_from_request(context).options)
     options |= {name: context.get(name) for name in ("argsrepr", "kwargsrepr", "ignore_result")}
     options["priority"] = options.get("priority")  # Or it would inherit that of the sending task.
-    options["serializer"] = _headers.header(context, _headers.SERIALIZER_HEADER) or task.serializer
+    options["serializer"] = _headers.read(context, _headers.SERIALIZER) or task.serializer
     options["headers"] = (options["headers"] or {}) | headers
-    options["headers"].pop(_headers.TICKET_HEADER, None)
+    options["headers"].pop(_headers.TICKET, None)
     options.pop("redelivered", None)
     return options
 
@@ -61,7 +61,7 @@ def defer(task: Any, context: Any, options: dict[str, Any], delay: float) -> Non
 
 def send_ticketed(app: Any, row: "WaitingCall", ticket: str) -> None:
     args, kwargs, options = _read(app, row)
-    options["headers"][_headers.TICKET_HEADER] = f"{row.key}:{ticket}"
+    options["headers"][_headers.TICKET] = f"{row.key}:{ticket}"
     _publish(app, row.task_name, args, kwargs, options)
 
 
@@ -98,17 +98,17 @@ class _FaithfulProducer:
 
     def __init__(self, producer: Any, headers: dict[str, Any]) -> None:
         self._producer = producer
-        self._headers = headers
+        self._own_headers = headers
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._producer, name)
 
     def publish(self, body: Any, **options: Any) -> Any:
         headers = options.get("headers") or {}
-        if _headers.KEY_HEADER in headers:  # Rather than an event about the message.
-            options["headers"] = headers = headers | self._headers
+        if _headers.KEY in headers:  # Rather than an event about the message.
+            options["headers"] = headers = headers | self._own_headers
             if isinstance(nested := headers.get("headers"), dict):  # Sentry's.
-                headers["headers"] = nested | self._headers
+                headers["headers"] = nested | self._own_headers
         return self._producer.publish(body, **options)
 
 

@@ -11,8 +11,8 @@ from celery.exceptions import Ignore, Reject, TaskPredicate
 
 from django_distlock._support.clock import monotonic
 from django_distlock._tasks import Lease
-from django_distlock._tasks.messages import tolerating_outage
 from django_distlock._tasks.runs import Run
+from django_distlock._tasks.store import tolerating_outage
 from django_distlock.celery import _copies, _headers
 from django_distlock.celery._arrival import Arrival, Verdict
 from django_distlock.celery._backlog import NoBacklog
@@ -106,9 +106,9 @@ class Delivery:
         delay = min(_FIRST_DEFERRAL * 2 ** min(self._arrival.deferrals, 10), longest)
         try:
             options = self._arrival.options()
-            options["headers"][_headers.DEFERRALS_HEADER] = self._arrival.deferrals + 1
+            options["headers"][_headers.DEFERRALS] = self._arrival.deferrals + 1
             if ticket := self._arrival.ticket:
-                options["headers"][_headers.TICKET_HEADER] = f"{self._arrival.key}:{ticket}"
+                options["headers"][_headers.TICKET] = f"{self._arrival.key}:{ticket}"
             _copies.defer(self._task, self._context, options, delay * random.uniform(0.5, 1))
         except Exception as error:
             # The message may be acknowledged already, so this worker has the only copy.

@@ -8,12 +8,12 @@ from kombu.utils import json as wire_json
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import run_name, shortened
 
-KEY_HEADER = "distlock_key"  # The digest of its run's name.
-LIMIT_HEADER = "distlock_limit"  # The digest of its limit's name.
-SENT_HEADER = "distlock_sent"  # When the call was made. It tells apart calls with one id.
-TICKET_HEADER = "distlock_ticket"  # "key:ticket", once it has been woken.
-DEFERRALS_HEADER = "distlock_deferrals"
-SERIALIZER_HEADER = "distlock_serializer"
+KEY = "distlock_key"  # The digest of its run's name.
+LIMIT = "distlock_limit"  # The digest of its limit's name.
+SENT = "distlock_sent"  # When the call was made. It tells apart calls with one id.
+TICKET = "distlock_ticket"  # "key:ticket", once it has been woken.
+DEFERRALS = "distlock_deferrals"
+SERIALIZER = "distlock_serializer"
 
 
 def carry(value: Any) -> Any:
@@ -38,12 +38,12 @@ def call_of(headers: Any) -> str:
     return shortened(" ".join(str(part) for part in parts if part not in (None, "()", "[]", "{}")))
 
 
-def header(request: Any, name: str) -> Any:
+def read(request: Any, name: str) -> Any:
     """Protocol 2 spreads headers over the request, and a header named "headers" hides them."""
     return request.get(name) or (request.get("headers") or {}).get(name)
 
 
 def ticket_of(request: Any) -> tuple[str, str]:
     """Its row's key and its ticket, or two empty strings."""
-    key, _, ticket = (header(request, TICKET_HEADER) or "").partition(":")
+    key, _, ticket = (read(request, TICKET) or "").partition(":")
     return key, ticket

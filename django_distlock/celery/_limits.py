@@ -44,16 +44,12 @@ class Limit:
 
 
 def limit_from(
-    policy: Policy,
-    *,
-    concurrency: Concurrency | None,
-    concurrency_on: Names | None,
-    concurrency_group: str | None,
+    policy: Policy, concurrency: Concurrency | None, on: Names | None, group: str | None
 ) -> Limit | None:
     if concurrency is not None:
-        return Limit(policy, concurrency, concurrency_on, concurrency_group)
-    if concurrency_on is not None or concurrency_group is not None:
-        option = "concurrency_group" if concurrency_on is None else "concurrency_on"
+        return Limit(policy, concurrency, on, group)
+    if on is not None or group is not None:
+        option = "concurrency_group" if on is None else "concurrency_on"
         raise ValueError(f"{option} needs concurrency, which {policy.task_name} does not set.")
     return None
 

@@ -12,8 +12,8 @@ from celery.backends.base import DisabledBackend
 from celery.backends.rpc import RPCBackend
 
 from django_distlock._patches.celery import after_revoke
-from django_distlock._tasks.marks import is_marked, mark
-from django_distlock._tasks.messages import Twin, tolerating_outage
+from django_distlock._tasks.messages import Twin
+from django_distlock._tasks.store import mark, marks, tolerating_outage
 
 _MEMORY = 3 * 3600  # As long as a worker's.
 
@@ -30,7 +30,7 @@ def is_void(task: Any, twin: Twin) -> bool:
 
 
 def is_revoked(task_id: str) -> bool:
-    return is_marked([f"task-revoked:{task_id}"], "revoked")
+    return any(marks([f"task-revoked:{task_id}"], "revoked"))
 
 
 def _mark_revoked(task_ids: list[str]) -> None:

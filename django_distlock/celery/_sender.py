@@ -30,7 +30,7 @@ def send(task: Any, options: dict[str, Any], publish: Callable[[], Any], must_se
     policy, task_id, headers = task._rules.policy, options["task_id"], options["headers"]
     nesting = options.get("replaced_task_nesting")
     identity = _headers.message_identity(task_id, options.get("retries"), nesting)
-    message = Message(run_name(task.name, headers[_headers.KEY_HEADER]), identity)
+    message = Message(run_name(task.name, headers[_headers.KEY]), identity)
     life, sender = claim_life(task, options), Sender(policy, message, task_id)
     if must_send:
         sender.claim_if_free()
@@ -63,11 +63,11 @@ def claim_life(task: Any, options: dict[str, Any]) -> float:
 
 @before_task_publish.connect
 def _before_publish(headers: dict[str, Any], properties: dict[str, Any], **kwargs: object) -> None:
-    if _headers.KEY_HEADER not in headers:
+    if _headers.KEY not in headers:
         return
     # Read once they are sent, since a base class or a later receiver may mask the arguments.
     _published.get([]).append(headers)
-    if _headers.TICKET_HEADER in headers:
+    if _headers.TICKET in headers:
         # RabbitMQ would drop it unseen, and its line would wait. A worker reports the expiry.
         properties.pop("expiration", None)
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from django_distlock._tasks import Holder, holders_of
-from django_distlock._tasks.marks import is_marked, mark
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.runs import TaskLock
+from django_distlock._tasks.store import mark, marks
 from django_distlock.celery import _backlog, _copies
 from django_distlock.celery._backlog import NoBacklog, Waiting
 from django_distlock.exceptions import LockUnavailable
@@ -31,7 +31,7 @@ def flag(names: Iterable[str], life: float = _FLAG_LIFE) -> None:
 
 
 def is_flagged(*names: str) -> bool:
-    return is_marked(names, "backlog")
+    return any(marks(names, "backlog"))
 
 
 @dataclass(frozen=True)

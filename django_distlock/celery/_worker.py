@@ -15,7 +15,7 @@ from kombu.serialization import registry  # type: ignore[attr-defined]
 
 from django_distlock._tasks import evict, holders_of, per_process
 from django_distlock._tasks.claims import keep_claim
-from django_distlock._tasks.messages import tolerating_outage
+from django_distlock._tasks.store import tolerating_outage
 from django_distlock.celery import _backlog, _headers
 from django_distlock.celery._sender import claim_life
 from django_distlock.celery._sweep import Sweep, waker_for
@@ -51,12 +51,10 @@ def _on_receipt(request: Any, **kwargs: object) -> None:
         fields["headers"] = (Context(fields | {"headers": None}).headers or {}) | nested
     if request.content_type not in (None, registry.name_to_type.get(task.serializer)):
         # The pool is not told, and needs it to send the message again.
-        fields.setdefault(
-            _headers.SERIALIZER_HEADER, registry.type_to_name.get(request.content_type)
-        )
+        fields.setdefault(_headers.SERIALIZER, registry.type_to_name.get(request.content_type))
 
-    policy, digest = task._rules.policy, _headers.header(fields, _headers.KEY_HEADER)
-    if digest and policy.takes_claims and not _headers.header(fields, _headers.TICKET_HEADER):
+    policy, digest = task._rules.policy, _headers.read(fields, _headers.KEY)
+    if digest and policy.takes_claims and not _headers.read(fields, _headers.TICKET):
         weak = ref(request)  # Celery just forgets its requests when it loses the broker.
 
         def is_held() -> bool:
@@ -94,7 +92,7 @@ def _on_revocation(sender: Any, request: Any, signum: object = None, **kwargs: o
 @signals.task_unknown.connect
 def _on_unknown_task(sender: Any, message: Any, **kwargs: object) -> None:
     """Celery has failed it. Sending it again and again would hold up its group."""
-    if _headers.header(message.headers or {}, _headers.TICKET_HEADER):
+    if _headers.read(message.headers or {}, _headers.TICKET):
         _end_wait(sender.app, message.headers)
         _backlog.disconnect()
 
@@ -111,7 +109,7 @@ def _start_sweeping(app: Any) -> None:
 
 
 def _drop_claim(task: Any, context: Any) -> None:
-    if digest := _headers.header(context, _headers.KEY_HEADER):
+    if digest := _headers.read(context, _headers.KEY):
         message = _headers.message_of(task, context, digest)
         with tolerating_outage(message.name):
             message.drop_claim()
@@ -127,9 +125,9 @@ def _free_killed_run(task: Any, context: Any) -> None:
     """Only SIGKILL proves that a run has stopped, and only in a process other than this one."""
     policy, limit = task._rules
     names = []
-    if limit and (digest := _headers.header(context, _headers.LIMIT_HEADER)):
+    if limit and (digest := _headers.read(context, _headers.LIMIT)):
         names.append(limit.name(digest))
-    if digest := _headers.header(context, _headers.KEY_HEADER):
+    if digest := _headers.read(context, _headers.KEY):
         names.append(_headers.message_of(task, context, digest).name)
     for name in reversed(names):
         with tolerating_outage(name):

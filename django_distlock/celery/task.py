@@ -144,24 +144,19 @@ class UniqueTaskMixin(_Base):
         concurrency = self.concurrency
         if inspect.ismethod(concurrency) and concurrency.__self__ is self:
             concurrency = concurrency.__func__  # Celery keeps options in the class.
-        limit = limit_from(
-            policy,
-            concurrency=concurrency,
-            concurrency_on=self.concurrency_on,
-            concurrency_group=self.concurrency_group,
-        )
+        limit = limit_from(policy, concurrency, self.concurrency_on, self.concurrency_group)
         return _Rules(policy, limit)
 
     def _headers(self, args: Any, kwargs: Any, options: dict[str, Any]) -> dict[str, Any]:
         headers = dict(options.get("headers") or {})
-        for name in (_headers.DEFERRALS_HEADER, _headers.TICKET_HEADER):  # A retry starts afresh.
+        for name in (_headers.DEFERRALS, _headers.TICKET):  # A retry starts afresh.
             headers.pop(name, None)
-        headers[_headers.KEY_HEADER] = self._digest(args, kwargs)
-        headers[_headers.SENT_HEADER] = repr(time.time())
+        headers[_headers.KEY] = self._digest(args, kwargs)
+        headers[_headers.SENT] = repr(time.time())
         if limit := self._rules.limit:
-            headers[_headers.LIMIT_HEADER] = limit.digest(*self._dumped(args, kwargs))
+            headers[_headers.LIMIT] = limit.digest(*self._dumped(args, kwargs))
         if serializer := options.get("serializer"):
-            headers[_headers.SERIALIZER_HEADER] = serializer  # A worker cannot tell, to defer it.
+            headers[_headers.SERIALIZER] = serializer  # A worker cannot tell, to defer it.
         return headers
 
     def _run_directly(self, args: Any, kwargs: Any, body: Callable[[Lease], Any]) -> Any:

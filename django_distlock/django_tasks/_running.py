@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing
 from contextvars import ContextVar
 from functools import wraps
 from inspect import iscoroutinefunction
@@ -14,9 +14,10 @@ from django.dispatch import receiver
 from django.tasks.signals import task_finished, task_started
 
 from django_distlock._tasks.claims import keep_claim
-from django_distlock._tasks.messages import Message, tolerating_outage
+from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import Policy
 from django_distlock._tasks.runs import TaskLock, is_running_here
+from django_distlock._tasks.store import tolerating_outage
 from django_distlock.django_tasks._enqueueing import (
     call_of,
     enclosing_run,
@@ -46,35 +47,24 @@ def locking(function: Callable[..., Any], policy: Policy, takes_context: bool) -
     """Wrap the function itself, as a backend may call it without going through its task."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        turn = _Turn(policy, args[takes_context:], kwargs)
-        if turn.is_enclosed:
-            return function(*args, **kwargs)
-        with ExitStack() as block:
-            with turn.keeping_claim():
-                while True:
-                    try:
-                        block.enter_context(turn.lock)
-                        break
-                    except (LockUnavailable, LockLost) as error:
-                        time.sleep(turn.pause_after(error))
-            if policy.takes_claims:
-                turn.drop_claim()
+        with ExitStack() as block, closing(_Turn(policy, args[takes_context:], kwargs)) as turn:
+            while turn.is_waiting:
+                try:
+                    block.enter_context(turn.lock)
+                    turn.begin()
+                except (LockUnavailable, LockLost) as error:
+                    time.sleep(turn.pause_after(error))
             return function(*args, **kwargs)
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        turn = _Turn(policy, args[takes_context:], kwargs)
-        if turn.is_enclosed:
-            return await function(*args, **kwargs)
         async with AsyncExitStack() as block:
-            with turn.keeping_claim():
-                while True:
-                    try:
-                        await block.enter_async_context(turn.lock)
-                        break
-                    except (LockUnavailable, LockLost) as error:
-                        await asyncio.sleep(turn.pause_after(error))
-            if policy.takes_claims:
-                await sync_to_async(turn.drop_claim, thread_sensitive=False)()
+            turn = block.enter_context(closing(_Turn(policy, args[takes_context:], kwargs)))
+            while turn.is_waiting:
+                try:
+                    await block.enter_async_context(turn.lock)
+                    await sync_to_async(turn.begin, thread_sensitive=False)()
+                except (LockUnavailable, LockLost) as error:
+                    await asyncio.sleep(turn.pause_after(error))
             return await function(*args, **kwargs)
 
     wrapper: Any = wraps(function)(arun if iscoroutinefunction(function) else run)
@@ -83,7 +73,7 @@ def locking(function: Callable[..., Any], policy: Policy, takes_context: bool) -
 
 
 class _Turn:
-    """One call's wait for its lock."""
+    """One call's wait for its lock, during which its claim is kept."""
 
     def __init__(self, policy: Policy, args: Any, kwargs: dict[str, Any]) -> None:
         result = _starting.get()
@@ -94,21 +84,13 @@ class _Turn:
         name, task_id = name_of_run(policy, args, kwargs), str(result.id) if result else ""
         self._policy = policy
         self._message = Message(name, task_id)
-        self._details = {"task_id": task_id, "call": call_of(policy, args, kwargs)}
         self._is_on_worker = result and not is_immediate(result.task)
-        self.is_enclosed = enclosing_run.get() == name  # The lock's holder waits for this call.
+        details = {"task_id": task_id, "call": call_of(policy, args, kwargs)}
         cooldown = 0 if is_running_here(name) else policy.cooldown
-        self.lock = TaskLock(policy, name, self._details, wait=None, cooldown=cooldown)
-
-    @contextmanager
-    def keeping_claim(self) -> Iterator[None]:
-        policy, is_waiting = self._policy, True
+        self.lock = TaskLock(policy, name, details, wait=None, cooldown=cooldown)
+        self.is_waiting = enclosing_run.get() != name  # Or the lock's holder waits for this call.
         if self._is_on_worker and policy.takes_claims:
-            keep_claim(policy, self._message, self._details, policy.queue_ttl, lambda: is_waiting)
-        try:
-            yield
-        finally:
-            is_waiting = False
+            keep_claim(policy, self._message, details, policy.queue_ttl, lambda: self.is_waiting)
 
     def pause_after(self, error: Exception) -> float:
         if not self._is_on_worker:  # Its caller is there to be told.
@@ -117,6 +99,11 @@ class _Turn:
         logger.warning("%s waits for its lock. %s", title, error)
         return min(self._policy.lease / 3, _LONGEST_PAUSE)
 
-    def drop_claim(self) -> None:
-        with tolerating_outage(self._message.name):
-            self._message.evict_claim()
+    def begin(self) -> None:
+        self.close()
+        if self._policy.takes_claims:
+            with tolerating_outage(self._message.name):
+                self._message.evict_claim()
+
+    def close(self) -> None:
+        self.is_waiting = False
