@@ -17,7 +17,7 @@ from django.test import Client, override_settings
 
 from django_distlock import distlock
 from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.process import this_process
+from django_distlock._leases.service import current_service
 from django_distlock._stores.operations import Report
 from tests.support.databases import create_tables
 from tests.support.servers import RedisServer
@@ -40,7 +40,7 @@ def populate(server, locks, keys, frames):
             handle = distlock(f"order:{number}", ttl=600).acquire().detach()  # Left to run out.
             if frames:
                 report = Report(*handle["leases"][0], "null", stack)
-                finish(BLOCKING.ask(this_process().client, report))
+                finish(BLOCKING.ask(current_service().client, report))
 
 
 def pages(client):

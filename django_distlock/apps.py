@@ -10,7 +10,7 @@ class DistlockConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from django_distlock import checks  # noqa: F401  Importing registers them.
+        from django_distlock import _checks  # noqa: F401  Importing registers them.
 
         # Not at the first lock: a process that takes none can clear a cache, or replay a result.
         redis.install(lock_keys_beside)

@@ -9,9 +9,8 @@ from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, default_key_func
 
-from django_distlock._core.api import distlock
-from django_distlock._core.lock import Lock
-from django_distlock._core.options import Default
+from django_distlock._lock import Lock, distlock
+from django_distlock._lock.options import Default
 from django_distlock._support.durations import Duration
 from django_distlock.exceptions import LockBusy
 

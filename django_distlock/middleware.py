@@ -2,8 +2,8 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 from django.utils.translation import gettext as _
 
+from django_distlock._lock import Progress, progress, watch_connections
 from django_distlock._support.responses import ERROR_PAGE, error_response
-from django_distlock._transactions import guard, hooks
 from django_distlock.exceptions import LockBusy, LockLost, LockUnavailable, NameTooLong
 from django_distlock.signals import logger
 
@@ -24,15 +24,15 @@ class LockErrorMiddleware(MiddlewareMixin):
     template_name = ERROR_PAGE
 
     def process_request(self, request: HttpRequest) -> None:
-        guard.progress.set(guard.Progress())
+        progress.set(Progress())
 
     def process_view(self, request: HttpRequest, *args: object) -> None:
-        hooks.install()  # A view may write before the process has taken its first lock.
-        if progress := guard.progress.get():
-            progress.is_in_view = True
+        watch_connections()  # A view may write before the process has taken its first lock.
+        if so_far := progress.get():
+            so_far.is_in_view = True
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
-        guard.progress.set(None)
+        progress.set(None)
         return response
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
@@ -51,8 +51,8 @@ class LockErrorMiddleware(MiddlewareMixin):
             detail = _("The service is unavailable. Try again in a moment.")
         else:
             return None
-        progress = guard.progress.get()
-        if exception._follows_commit or (progress and progress.committed):
+        so_far = progress.get()
+        if exception._follows_commit or (so_far and so_far.committed):
             detail = _("Only part of the request was done. Check before you repeat it.")
             return self._respond(request, status, "partly_done", detail)
         response = self._respond(request, status, code, detail)

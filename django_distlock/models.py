@@ -7,7 +7,7 @@ __all__: list[str] = []
 
 
 class Fence(models.Model):
-    """The lease that last entered ``atomic=True`` on a name. See ``_transactions/fence.py``."""
+    """The last lease to enter ``atomic=True`` on a name. See ``_lock/transactions/fence.py``."""
 
     digest = models.CharField(primary_key=True, max_length=64)
     token = models.BigIntegerField()

@@ -6,18 +6,17 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from django_distlock._leases import tracing
 from django_distlock._leases.actors import running_loop
+from django_distlock._leases.diagnostics import tracing
+from django_distlock._leases.diagnostics.long_waits import LONG_WAIT
 from django_distlock._leases.grant import Grant, Terms, ending
 from django_distlock._leases.io import IO
-from django_distlock._leases.long_waits import LONG_WAIT
-from django_distlock._leases.process import Process
 from django_distlock._leases.releasing import abandon
-from django_distlock._leases.waiting import Waiter
+from django_distlock._leases.service import Service
+from django_distlock._leases.waiting_room import Waiter
 from django_distlock._stores.base import Handoff, NotDurable
 from django_distlock._stores.operations import Acquire, Busy, Operation
 from django_distlock._stores.records import Holder
-from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockBusy, LockDeadlock, LockUnavailable
 from django_distlock.signals import lock_acquired, lock_busy, logger
 
@@ -33,26 +32,27 @@ class Refused(Exception):
 
 async def acquire(
     io: IO,
-    process: Process,
+    service: Service,
     name: str,
     terms: Terms,
     give_up_at: float = 0,
     instead: Callable[[str], Operation] | None = None,
 ) -> Grant:
     """Queue for the name, or ask for it with the operation that ``instead`` makes for an owner."""
-    client, owner, asked = process.client, process.client.new_owner(), monotonic()
+    client = service.client
+    owner, asked = client.new_owner(), client.clock.now()
     grant = trace = None
     if tracing.INSTALLED and tracing.is_on():
         trace = tracing.Trace(name, terms.label, terms.description.kind)
     try:
-        token, started = await _win(io, process, name, owner, terms, give_up_at, instead)
+        token, started = await _win(io, service, name, owner, terms, give_up_at, instead)
         grant = Grant(client, name, owner, terms, token, started)
-        process.renewer.add(grant)
+        service.renewer.add(grant)
         if trace:
             grant.trace = trace
             trace.hold(token)
         if lock_acquired.has_audience():
-            waited = monotonic() - asked
+            waited = client.clock.now() - asked
             await io.run(partial(lock_acquired.announce, **grant.details(), waited=waited))
         return grant
     except Refused:
@@ -64,7 +64,7 @@ async def acquire(
             trace.fail(error)
         if lock_busy.has_audience():
             details = {"name": name, "label": terms.label, "kind": terms.description.kind}
-            await io.run(partial(lock_busy.announce, **details, waited=monotonic() - asked))
+            await io.run(partial(lock_busy.announce, **details, waited=client.clock.now() - asked))
         raise
     except BaseException as error:
         if grant:
@@ -77,7 +77,7 @@ async def acquire(
 
 async def _win(
     io: IO,
-    process: Process,
+    service: Service,
     name: str,
     owner: str,
     terms: Terms,
@@ -85,25 +85,26 @@ async def _win(
     instead: Callable[[str], Operation] | None,
 ) -> tuple[int, float]:
     """Return the token, and a time no later than the start of its lease."""
-    room, lease, mailbox = process.waiting_room, terms.first_lease, io.mailbox()
-    asked, slow_grants = monotonic(), 0
+    clock = service.client.clock
+    room, lease, mailbox = service.waiting_room, terms.first_lease, io.mailbox(clock)
+    asked, slow_grants = clock.now(), 0
     waited_for: Holder | None = None  # The holder when it joined the queue.
     obstacle: LockBusy | None = None  # Why waiting is of no use. One last try leaves the queue.
     # Registered before asking, as a hand-off can arrive ahead of the reply.
     waiter = room.waiters[owner] = Waiter(name, terms, mailbox.put)
     try:
         while True:
-            sent = monotonic()
+            sent = clock.now()
             address = room.address() if sent < give_up_at and not obstacle else None
             request = Acquire(name, owner, lease, terms.limit, terms.description, address)
-            (reply,) = await io.execute(process.client, [instead(owner) if instead else request])
+            (reply,) = await io.execute(service.client, [instead(owner) if instead else request])
 
             if isinstance(reply, int):
-                if monotonic() - sent < lease / 2:
+                if clock.now() - sent < lease / 2:
                     return reply, sent
                 slow_grants += 1  # Asking again restarts the lease.
                 if slow_grants == _SLOW_GRANTS:
-                    title = process.client.store.title
+                    title = service.client.store.title
                     raise LockUnavailable(f"{title} answers too slowly for a lease of {lease:g} s.")
                 continue
             if isinstance(reply, LockUnavailable):
@@ -116,39 +117,38 @@ async def _win(
                 if isinstance(obstacle, LockDeadlock):
                     logger.warning("%s", obstacle)  # on_busy or a retry may swallow the error.
                 raise obstacle or LockBusy(name, reply.holder.describe_hold())
-            elif io.blocking and (obstacle := _blocked_task(process, name, terms)):
+            elif io.blocking and (obstacle := _blocked_task(service, name, terms)):
                 continue
 
             if not waited_for:
-                process.watcher.watch_wait(waiter)
+                service.watcher.watch_wait(waiter)
                 waited_for = reply.holder
             room.keep_place(waiter, reply.next_end if isinstance(reply, Busy) else inf)
-            patience = None if give_up_at == inf else max(0.0, give_up_at - monotonic())
-            handoff: Handoff | LockDeadlock | None = await mailbox.take(patience)
+            handoff: Handoff | LockDeadlock | None = await mailbox.take(give_up_at)
             if isinstance(handoff, LockDeadlock):
                 obstacle = handoff
             elif handoff and address and address.direct and isinstance(reply, Busy):
                 # The lease began at the grant, however late we hear of it.
-                now, queued_for = monotonic(), (handoff.granted_at - reply.asked_at) / 1e6
+                now, queued_for = clock.now(), (handoff.granted_at - reply.asked_at) / 1e6
                 started = min(now, sent + queued_for)
                 if queued_for >= 0 and now - started < lease / 3:
                     return handoff.token, started
     finally:
         del room.waiters[owner]
         obstacle = handoff = None  # Or the error's traceback would refer back to it.
-        if waited_for and (waited := monotonic() - asked) > LONG_WAIT:
-            process.long_waits.note(name, terms.label, waited, waited_for)
+        if waited_for and (waited := clock.now() - asked) > LONG_WAIT:
+            service.long_waits.note(name, terms.label, waited, waited_for)
 
 
-def _blocked_task(process: Process, name: str, terms: Terms) -> LockBusy | None:
+def _blocked_task(service: Service, name: str, terms: Terms) -> LockBusy | None:
     """An error, if the tasks in the way cannot run while this thread waits for them."""
     if not (loop := running_loop()):
         return None
     grants = [
-        each.terms for each in process.renewer.grants() if each.name == name and each.terms.renew
+        each.terms for each in service.renewer.grants() if each.name == name and each.terms.renew
     ]
     queue = [
-        each.terms for each in process.waiting_room.waiters.copy().values() if each.name == name
+        each.terms for each in service.waiting_room.waiters.copy().values() if each.name == name
     ]
     kinds = [
         theirs.description.kind

@@ -1,12 +1,13 @@
 """A process's way to its store: a few sessions, shared by any number of threads and tasks."""
 
-import os
 import secrets
 from collections.abc import Callable, Sequence
 from itertools import count
 
 from django_distlock._stores.base import Replies, Session, Store
 from django_distlock._stores.operations import Operation
+from django_distlock._support.clock import Clock
+from django_distlock._support.runtime import runtime
 from django_distlock._support.threads import STOP, Daemon, Inbox
 from django_distlock.exceptions import LockUnavailable
 
@@ -15,9 +16,10 @@ _BATCH = 500
 
 
 class Client:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, clock: Clock) -> None:
         self.store = store
-        self.pid = os.getpid()
+        self.clock = clock
+        self.runtime = runtime()
         self.process_id = secrets.token_urlsafe(12)
         self.idle_sessions = [store.session() for _ in range(_DIRECT_SESSIONS)]
         self.dispatcher = Dispatcher(store.session())

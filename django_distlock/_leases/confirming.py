@@ -6,7 +6,6 @@ from django_distlock._leases.grant import Grant
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._stores.base import Chore
 from django_distlock._stores.operations import Confirm, RaiseToken
-from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockUnavailable
 
 # A COMMIT that waits for the store keeps its row locks meanwhile.
@@ -22,7 +21,7 @@ def confirm(grants: Sequence[Grant], meanwhile: Chore | None = None) -> None:
         held = [grant for grant in grants if grant.client is client and not grant.lost]
         if not held:
             continue
-        left = min(grant.deadline for grant in held) - monotonic()
+        left = min(grant.deadline for grant in held) - client.clock.now()
         question = Confirm([(grant.name, grant.owner) for grant in held])
         patience = max(0.001, min(_PATIENCE, left / 4))
         (reply,) = finish(BLOCKING.execute(client, [question], patience, meanwhile))

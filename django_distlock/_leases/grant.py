@@ -1,4 +1,3 @@
-import os
 import sys
 import threading
 import warnings
@@ -10,10 +9,9 @@ from weakref import ref
 
 from django_distlock._leases.actors import Actor
 from django_distlock._leases.client import Client
-from django_distlock._leases.tracing import Trace
+from django_distlock._leases.diagnostics.tracing import Trace
 from django_distlock._stores.operations import Release, Transfer
 from django_distlock._stores.records import Description
-from django_distlock._support.clock import monotonic
 from django_distlock.signals import logger
 
 
@@ -38,6 +36,8 @@ class Terms:
     description: Description
     actor: ref[Actor]
     blocking: bool
+    # What an actor holds, each with the thread that it is lent to. A wait holds all of it up.
+    loans_of: Callable[[ref[Actor]], list[tuple["Grant", threading.Thread | None]]]
     fallback: Successor | None = None  # Gets the lease unless the work succeeds.
 
 
@@ -51,7 +51,7 @@ def deadline_of(start: float, lease: float) -> float:
 
 
 class Grant:
-    """One lease on one name. Its times are on this process's monotonic clock."""
+    """One lease on one name. Its times are on its client's clock."""
 
     __slots__ = (
         "__weakref__",
@@ -100,14 +100,14 @@ class Grant:
     @property
     def lost(self) -> bool:
         """Once true it stays true, whatever a late renewal says."""
-        if not (self._lost or self.ended) and monotonic() >= self.deadline:
+        if not (self._lost or self.ended) and self.client.clock.now() >= self.deadline:
             self._lost = True
         return self._lost
 
     @property
     def inherited(self) -> bool:
         """True in a forked child, where the lease is still the parent's."""
-        return self.client.pid != os.getpid()
+        return self.client.runtime.is_inherited
 
     def mark_lost(self) -> None:
         self._lost = True
@@ -140,7 +140,7 @@ class Grant:
         return {"name": self.name, "label": label, "kind": kind, "token": self.token}
 
     def details_at_end(self) -> dict[str, Any]:
-        return self.details() | {"held": monotonic() - self.started}
+        return self.details() | {"held": self.client.clock.now() - self.started}
 
     def __del__(self) -> None:
         if getattr(self, "ended", True):  # Unset if an interrupt cut the constructor short.

@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import Any
 
 from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.process import this_process
+from django_distlock._leases.service import current_service
 from django_distlock._stores.operations import Evict, ListHolders, ListNames, ListWaiters, Operation
 from django_distlock._stores.records import Holder, QueuedCaller
 from django_distlock.signals import lock_force_released
@@ -52,4 +52,4 @@ def evict(name: str, token: int | None) -> list[Holder]:
 
 
 def _ask(operation: Operation) -> Any:
-    return finish(BLOCKING.ask(this_process().client, operation))
+    return finish(BLOCKING.ask(current_service().client, operation))

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from math import inf
 from typing import Any, Protocol, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -19,6 +20,7 @@ from asgiref.sync import sync_to_async
 from django_distlock._leases.client import Client
 from django_distlock._stores.base import Chore, Replies, unwrap
 from django_distlock._stores.operations import Operation
+from django_distlock._support.clock import REAL_TIME, Clock, monotonic
 from django_distlock._support.threads import Inbox, NoThread
 from django_distlock.exceptions import LockUnavailable
 
@@ -31,17 +33,20 @@ class Mailbox(Protocol):
     def put(self, message: Any, /) -> None:
         """From any thread."""
 
-    async def take(self, timeout: float | None) -> Any:
-        """The next message, or None when time is up."""
+    async def take(self, until: float) -> Any:
+        """The next message, or None when that time has come."""
 
 
 class IO:
     blocking: bool
-    mailbox: Callable[[], Mailbox]
+    mailbox: Callable[[Clock], Mailbox]
 
     async def run(self, function: Callable[[], T], *, uses_orm: bool = False) -> T:
         """Call code that may block."""
         raise NotImplementedError
+
+    async def sleep(self, duration: float) -> None:
+        await self.mailbox(REAL_TIME).take(monotonic() + duration)
 
     async def ask(self, client: Client, operation: Operation) -> Any:
         """One operation's reply. Raises ``LockUnavailable``."""
@@ -53,7 +58,7 @@ class IO:
 
     async def dispatch(self, client: Client, batch: Operations, timeout: float) -> Replies:
         """Go through the dispatcher, which sees them through even if the caller stops waiting."""
-        mailbox, store = self.mailbox(), client.store
+        mailbox, store = self.mailbox(REAL_TIME), client.store
         try:
             client.dispatcher.submit(batch, mailbox.put)
         except NoThread as error:
@@ -62,22 +67,22 @@ class IO:
             with closing(store.session()) as session:
                 return session.run(batch, timeout or None)
         # As long as a session's two attempts, and a moment for its own account of the failure.
-        replies: Replies | None = await mailbox.take(timeout or 2 * store.timeout + 0.1)
+        replies: Replies | None = await mailbox.take(
+            monotonic() + (timeout or 2 * store.timeout + 0.1)
+        )
         return replies or [LockUnavailable(f"{store.title} did not answer in time.")] * len(batch)
 
 
 class _ThreadMailbox:
-    __slots__ = ("_queue", "put")
+    __slots__ = ("_clock", "_queue", "put")
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._queue: Inbox = queue.SimpleQueue()
         self.put = self._queue.put
 
-    async def take(self, timeout: float | None) -> Any:
-        try:
-            return self._queue.get(timeout=timeout)
-        except queue.Empty:
-            return None
+    async def take(self, until: float) -> Any:
+        return self._clock.receive(self._queue, until)
 
 
 class _Blocking(IO):
@@ -101,7 +106,8 @@ class _Blocking(IO):
 
 
 class _TaskMailbox:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._queue: asyncio.Queue[Any] = asyncio.Queue()
 
@@ -109,8 +115,8 @@ class _TaskMailbox:
         with suppress(RuntimeError):  # The loop has closed, so nobody is left to tell.
             self._loop.call_soon_threadsafe(self._queue.put_nowait, message)
 
-    async def take(self, timeout: float | None) -> Any:
-        if timeout is None:
+    async def take(self, until: float) -> Any:
+        if (timeout := until - self._clock.now()) == inf:
             return await self._queue.get()
         alarm: asyncio.TimerHandle | threading.Timer
         if inspect.isbuiltin(time.monotonic):

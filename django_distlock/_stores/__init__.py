@@ -1,8 +1,9 @@
 """Where leases and queues are kept. Only this module knows which stores there are."""
 
+from django_distlock._conf import BadSetting, Config, get_config
 from django_distlock._patches.redis import LockKeys
 from django_distlock._stores.base import Store
-from django_distlock.conf import BadSetting, Config, get_config
+from django_distlock._support.clock import REAL_TIME, Clock
 
 
 def open_store(config: Config) -> Store:
@@ -28,8 +29,8 @@ def lock_keys_beside(cache_alias: str) -> LockKeys | None:
         return None
 
 
-def open_memory_store() -> Store:
+def open_memory_store(clock: Clock = REAL_TIME) -> Store:
     """An empty store that only this process sees."""
     from django_distlock._stores.database import DatabaseStore
 
-    return DatabaseStore.in_memory()
+    return DatabaseStore.in_memory(clock)

@@ -8,14 +8,14 @@ what these threads need is imported before they start, and they hold no mutex th
 """
 
 import encodings.idna  # noqa: F401  A thread's first look-up of a host would import it.
-import os
 import queue
 import threading
 import time
 from math import inf
 from typing import Any
 
-from django_distlock._support.clock import monotonic
+from django_distlock._support.clock import REAL_TIME, Clock
+from django_distlock._support.runtime import runtime
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
@@ -32,7 +32,7 @@ class Daemon:
     """A background thread with an inbox, started by its first message."""
 
     def __init__(self) -> None:
-        self._pid = os.getpid()
+        self._runtime = runtime()
         self._running: dict[str, Inbox] = {}  # A dict for its atomic setdefault.
 
     def send(self, message: object) -> None:
@@ -61,7 +61,7 @@ class Daemon:
 
     def in_own_process(self) -> bool:
         """Under gevent a thread is a greenlet, which a forked child inherits."""
-        return os.getpid() == self._pid
+        return not self._runtime.is_inherited
 
     def _run(self, inbox: Inbox) -> None:
         # Of threads started at once, the first to register stays. One with mail was registered.
@@ -83,7 +83,10 @@ class Daemon:
 class Timer(Daemon):
     """A daemon that calls ``tick`` at the earliest time asked of it."""
 
-    _due = inf  # Only the thread writes it.
+    def __init__(self, clock: Clock = REAL_TIME) -> None:
+        super().__init__()
+        self._clock = clock
+        self._due = inf  # Only the thread writes it.
 
     def wake_by(self, due: float) -> None:
         # Nearly always false, so short holds and waits never disturb the thread.
@@ -95,12 +98,7 @@ class Timer(Daemon):
         raise NotImplementedError
 
     def step(self, inbox: Inbox) -> bool:
-        delay = max(0, self._due - monotonic())
-        try:
-            message = inbox.get(timeout=None if delay == inf else delay)
-        except queue.Empty:
-            pass
-        else:
+        if (message := self._clock.receive(inbox, self._due)) is not None:
             if message is not STOP:
                 self._due = min(self._due, message)
             return message is not STOP

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from threading import current_thread
 from typing import TypeVar
 
-from django_distlock._leases.process import this_process
-from django_distlock._leases.renewal import KeptLease
+from django_distlock._leases.renewer import KeptLease
+from django_distlock._leases.service import current_service
+from django_distlock._lock import is_held_here
 from django_distlock._stores.records import Description, describe
-from django_distlock._support.clock import monotonic
 from django_distlock._tasks.messages import Message, Twin
 from django_distlock._tasks.policy import Details, Policy
-from django_distlock._tasks.runs import is_running_here
 from django_distlock._tasks.store import ask, tolerating_outage
 
 R = TypeVar("R")
@@ -35,7 +34,7 @@ class Sender:
         """
         message, pause = self._message, 0.001
         # A run that sends itself again wants another run, not its own result.
-        yield_to_run = self._policy.run_stands_for_twins and not is_running_here(message.name)
+        yield_to_run = self._policy.run_stands_for_twins and not is_held_here(message.name)
         while twin := message.claim(self._holder, _SENDING_LIFE, yield_to_run=yield_to_run):
             if twin.state == "sending":  # Its publish may yet fail, and this call would be lost.
                 time.sleep(pause)
@@ -77,8 +76,10 @@ def keep_claim(
     swallow twins for all that time. This never waits for the store.
     """
     cut = message.confirmation(_claimant(policy.task_name, **details), policy.lease)
+    service = current_service()
+    now = service.client.clock.now()
     with tolerating_outage(message.name):
-        this_process().renewer.keep(KeptLease(monotonic(), monotonic() + life, cut, is_held))
+        service.renewer.keep(KeptLease(now, now + life, cut, is_held))
 
 
 def restore_claim(policy: Policy, message: Message, details: Details, life: float) -> None:
@@ -87,10 +88,12 @@ def restore_claim(policy: Policy, message: Message, details: Details, life: floa
     Another process may be keeping it, and has yet to hear. So this is repeated before any lease
     that it is about to write can end.
     """
-    now, whole = monotonic(), message.confirmation(_claimant(policy.task_name, **details), life)
+    service = current_service()
+    now = service.client.clock.now()
+    whole = message.confirmation(_claimant(policy.task_name, **details), life)
     with tolerating_outage(message.name):
         again = KeptLease(now + policy.lease / 2, now + life, whole, lambda: True)
-        this_process().renewer.keep(again)
+        service.renewer.keep(again)
         ask(whole)
 
 

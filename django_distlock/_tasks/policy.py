@@ -7,11 +7,11 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
-from django_distlock._core.name_templates import accepts, bind
-from django_distlock._core.options import distlock_options
-from django_distlock._core.scopes import current_tenant
+from django_distlock._conf import get_config
+from django_distlock._lock.name_templates import accepts, bind
+from django_distlock._lock.options import distlock_options
+from django_distlock._lock.scopes import current_tenant
 from django_distlock._support.durations import Duration, seconds
-from django_distlock.conf import get_config
 
 Names = str | Sequence[str]
 Details = dict[str, str]  # What the admin shows of a call: its task_id, and the call as text.

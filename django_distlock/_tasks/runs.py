@@ -6,51 +6,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from django_distlock._core.block import Block
-from django_distlock._core.lease import Lease
-from django_distlock._core.request import Request, Source
 from django_distlock._leases.acquiring import Refused, acquire
-from django_distlock._leases.actors import current_actor
 from django_distlock._leases.grant import Grant
-from django_distlock._leases.holds import find_hold
-from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
+from django_distlock._leases.io import BLOCKING, IO, finish
 from django_distlock._leases.releasing import release
+from django_distlock._lock import AdapterLock
+from django_distlock._lock.request import Request
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import Details, Policy
 from django_distlock.exceptions import LockBusy
 
 
-class TaskLock:
-    """One lock of one call, for ``with`` or ``async with``. ``options`` override the task's."""
-
-    _source: Source | None = None  # If ``start_run`` has got the lease already.
+class TaskLock(AdapterLock):
+    """One lock of one call. ``options`` override the task's."""
 
     def __init__(self, policy: Policy, name: str, details: Details, **options: Any) -> None:
+        task = policy.task_name
+        super().__init__(
+            [name], replace(policy.lock_options, **options), task, task_name=task, **details
+        )
         self.name = name
-        self._task_name = policy.task_name
-        self._details = details
-        self._options = replace(policy.lock_options, **options)
-        self.limit = self._options.limit
-
-    def __enter__(self) -> Lease:
-        return finish(self._open(BLOCKING).enter())
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        finish(self._block.exit(error))
-
-    async def __aenter__(self) -> Lease:
-        return await self._open(ASYNCIO).enter()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._block.exit(error)
-
-    def _open(self, io: IO) -> Block:
-        self._block = Block(io, self._request(self._source))
-        return self._block
-
-    def _request(self, source: Source | None = None) -> Request:
-        task, details = self._task_name, self._details
-        return Request([self.name], self._options, task, (), source, task_name=task, **details)
+        self.limit = self.options.limit
 
 
 class Run:
@@ -74,11 +50,11 @@ def start_run(
     swap = partial(message.start, terms.first_lease, terms.description, claim_life)
     try:
         grants += [finish(place.obtain(BLOCKING, place.names[0])) for place in places]
-        grants.append(finish(acquire(BLOCKING, own.process, message.name, terms, instead=swap)))
+        grants.append(finish(acquire(BLOCKING, own.service, message.name, terms, instead=swap)))
         if not is_due():
             return "finished"
         for lock, grant in zip(locks, grants, strict=True):
-            lock._source = partial(_already_granted, grant)
+            lock.source = partial(_already_granted, grant)
         run, grants = Run(locks), []
         return run
     except LockBusy:
@@ -87,11 +63,6 @@ def start_run(
         return refusal.reply.reason  # type: ignore[no-any-return]
     finally:
         finish(release(BLOCKING, grants))
-
-
-def is_running_here(name: str) -> bool:
-    """Whether this thread or asyncio task is inside that run."""
-    return bool(find_hold(current_actor(), name))
 
 
 async def _already_granted(grant: Grant, io: IO, request: Request, name: str) -> Grant:

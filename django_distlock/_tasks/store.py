@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.process import this_process
+from django_distlock._leases.service import current_service
 from django_distlock._stores.base import unwrap
 from django_distlock._stores.operations import Mark, MessageState, Operation, ReadMark
 from django_distlock.exceptions import LockUnavailable
@@ -14,7 +14,7 @@ from django_distlock.signals import logger
 
 def ask(*operations: Operation) -> list[Any]:
     """Their replies, in one round trip. Raises ``LockUnavailable``."""
-    replies = finish(BLOCKING.execute(this_process().client, operations)) if operations else []
+    replies = finish(BLOCKING.execute(current_service().client, operations)) if operations else []
     return [unwrap(reply) for reply in replies]
 
 

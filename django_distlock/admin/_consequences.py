@@ -3,7 +3,7 @@
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_distlock._stores.records import Holder
+from django_distlock._lock import Holder
 from django_distlock.admin._rows import is_claim
 
 

@@ -2,7 +2,7 @@ from django.http import Http404
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
-from django_distlock._leases.inspection import waiters_of
+from django_distlock._lock import waiters_of
 from django_distlock._support.display import printable
 from django_distlock.admin import _history
 from django_distlock.admin._keys import holders_by_key, title_of

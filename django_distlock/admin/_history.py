@@ -12,7 +12,7 @@ from django.db import DatabaseError, connections, router
 from django.db.models import Q, QuerySet
 
 from django_distlock import models
-from django_distlock._stores.records import Holder
+from django_distlock._lock import Holder
 from django_distlock._support.display import duration, printable
 from django_distlock.admin._keys import Choice, key_of
 from django_distlock.signals import logger

@@ -9,8 +9,7 @@ from collections.abc import Collection
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from django_distlock._leases.inspection import held_names, holders_of
-from django_distlock._stores.records import Holder
+from django_distlock._lock import Holder, held_names, holders_of
 from django_distlock._support.text import decode, encode
 
 _SPELLED_OUT = 100

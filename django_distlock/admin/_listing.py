@@ -4,8 +4,7 @@ from operator import attrgetter
 
 from django.utils.translation import gettext_lazy as _
 
-from django_distlock._leases.inspection import held_names, holders_of
-from django_distlock._stores.records import Holder
+from django_distlock._lock import Holder, held_names, holders_of
 from django_distlock._support.display import from_printable
 from django_distlock.admin._page import Context, LivePage
 from django_distlock.admin._rows import (

@@ -13,9 +13,9 @@ from django.http import HttpRequest, HttpResponseRedirect
 from django.utils.translation import gettext as _
 
 from django_distlock import distlock
-from django_distlock._core.names import MOST_NAMES, name_of
-from django_distlock._core.options import LONGEST_NOTE
-from django_distlock._core.rows import keys_by_name, primary_of
+from django_distlock._lock.names import MOST_NAMES, name_of
+from django_distlock._lock.options import LONGEST_NOTE
+from django_distlock._lock.rows import keys_by_name, primary_of
 from django_distlock.admin._editing import Editing, rows_of
 from django_distlock.admin._shown import Shown
 from django_distlock.exceptions import LockBusy, LockError, LockLost, LockUnavailable

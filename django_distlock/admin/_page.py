@@ -11,7 +11,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.response import TemplateResponse
 from django.views import View
 
-from django_distlock._stores.records import Holder
+from django_distlock._lock import Holder
 from django_distlock.exceptions import LockUnavailable
 
 Context = dict[str, Any]

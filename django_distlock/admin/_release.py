@@ -11,8 +11,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from django_distlock._leases.inspection import evict
-from django_distlock._stores.records import Holder
+from django_distlock._lock import Holder, evict
 from django_distlock._support.display import printable
 from django_distlock.admin import _history
 from django_distlock.admin._consequences import consequence

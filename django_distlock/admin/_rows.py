@@ -12,8 +12,7 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.translation import gettext_lazy as _
 
-from django_distlock._stores.operations import CLAIM_SUFFIX
-from django_distlock._stores.records import Caller, Holder, QueuedCaller
+from django_distlock._lock import CLAIM_SUFFIX, Caller, Holder, QueuedCaller
 from django_distlock._support.display import duration, printable
 from django_distlock.admin._keys import Choice, key_of
 from django_distlock.models import WaitingCall

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from hashlib import sha256
 from typing import Any
 
+from django_distlock._lock import holders_of
 from django_distlock._support.text import encode
-from django_distlock._tasks import holders_of
 from django_distlock._tasks.claims import restore_claim
 from django_distlock._tasks.runs import Run, TaskLock, start_run
 from django_distlock._tasks.store import tolerating_outage

@@ -9,8 +9,8 @@ from typing import Any
 from celery import states
 from celery.exceptions import Ignore, Reject, TaskPredicate
 
+from django_distlock._lock import Lease
 from django_distlock._support.clock import monotonic
-from django_distlock._tasks import Lease
 from django_distlock._tasks.runs import Run
 from django_distlock._tasks.store import tolerating_outage
 from django_distlock.celery import _copies, _headers

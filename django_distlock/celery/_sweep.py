@@ -5,9 +5,10 @@ from collections.abc import Collection
 from hashlib import sha256
 from typing import Any
 
+from django_distlock._lock import holders_of
 from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import Timer
-from django_distlock._tasks import holders_of, per_process
+from django_distlock._tasks import per_process
 from django_distlock.celery import _backlog
 from django_distlock.celery._connections import KeptConnections
 from django_distlock.celery._copies import visibility_timeout

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from django_distlock._tasks import Holder, holders_of
+from django_distlock._lock import Holder, holders_of
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.runs import TaskLock
 from django_distlock._tasks.store import mark, marks

@@ -13,14 +13,15 @@ from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.worker.state import revoked
 from kombu.serialization import registry  # type: ignore[attr-defined]
 
-from django_distlock._tasks import evict, holders_of, per_process
+from django_distlock._conf import get_config
+from django_distlock._lock import evict, holders_of
+from django_distlock._tasks import per_process
 from django_distlock._tasks.claims import keep_claim
 from django_distlock._tasks.store import tolerating_outage
 from django_distlock.celery import _backlog, _headers
 from django_distlock.celery._sender import claim_life
 from django_distlock.celery._sweep import Sweep, waker_for
 from django_distlock.celery.task import UniqueTaskMixin
-from django_distlock.conf import get_config
 
 
 @signals.worker_init.connect

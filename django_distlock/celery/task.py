@@ -11,8 +11,8 @@ from uuid import uuid4
 
 from celery.contrib.django.task import DjangoTask
 
+from django_distlock._lock import Lease
 from django_distlock._support.durations import Duration
-from django_distlock._tasks import Lease
 from django_distlock._tasks.policy import Names, Policy, digest_of, run_name
 from django_distlock._tasks.runs import Run, TaskLock
 from django_distlock.celery import _headers, _results, _sender

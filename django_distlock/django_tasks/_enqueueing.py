@@ -15,12 +15,11 @@ from django.tasks.backends.immediate import ImmediateBackend
 from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
 from django.utils.module_loading import import_string
 
+from django_distlock._lock import is_held_here, waiters_of
 from django_distlock._support.durations import LONGEST
-from django_distlock._tasks import waiters_of
 from django_distlock._tasks.claims import Sender
 from django_distlock._tasks.messages import Message, Twin
 from django_distlock._tasks.policy import Policy, digest_of, run_name, shortened
-from django_distlock._tasks.runs import is_running_here
 from django_distlock._unique.sending import DuplicateTask
 
 _STATUSES = {
@@ -71,7 +70,7 @@ def is_immediate(task: Any) -> bool:
 def _enqueue(task: Any, args: Any, kwargs: dict[str, Any], enqueue: Callable[[], Any]) -> Any:
     policy: Policy = task.func._distlock_policy
     name = name_of_run(policy, args, kwargs)
-    is_own_run = enclosing_run.get() == name or is_running_here(name)
+    is_own_run = enclosing_run.get() == name or is_held_here(name)
     if is_own_run and is_immediate(task):
         previous = enclosing_run.set(name)
         try:

@@ -13,10 +13,11 @@ from asgiref.sync import sync_to_async
 from django.dispatch import receiver
 from django.tasks.signals import task_finished, task_started
 
+from django_distlock._lock import is_held_here
 from django_distlock._tasks.claims import keep_claim
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import Policy
-from django_distlock._tasks.runs import TaskLock, is_running_here
+from django_distlock._tasks.runs import TaskLock
 from django_distlock._tasks.store import tolerating_outage
 from django_distlock.django_tasks._enqueueing import (
     call_of,
@@ -86,7 +87,7 @@ class _Turn:
         self._message = Message(name, task_id)
         self._is_on_worker = result and not is_immediate(result.task)
         details = {"task_id": task_id, "call": call_of(policy, args, kwargs)}
-        cooldown = 0 if is_running_here(name) else policy.cooldown
+        cooldown = 0 if is_held_here(name) else policy.cooldown
         self.lock = TaskLock(policy, name, details, wait=None, cooldown=cooldown)
         self.is_waiting = enclosing_run.get() != name  # Or the lock's holder waits for this call.
         if self._is_on_worker and policy.takes_claims:

@@ -4,8 +4,8 @@ from functools import wraps
 from string import Formatter
 from typing import Any, ParamSpec
 
-from django_distlock._core.name_templates import NameTemplate, bind, signature_of
-from django_distlock._core.options import Default
+from django_distlock._lock.name_templates import NameTemplate, bind, signature_of
+from django_distlock._lock.options import Default
 from django_distlock._support.durations import Duration
 from django_distlock.exceptions import LockError
 from django_distlock.once import _origins

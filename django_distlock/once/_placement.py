@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from django_distlock._core.name_templates import view_class_of
+from django_distlock._lock.name_templates import view_class_of
 from django_distlock.once import _ninja
 
 _BEFORE_REST_FRAMEWORK = (

@@ -17,12 +17,10 @@ from asgiref.sync import iscoroutinefunction
 from django.db import DEFAULT_DB_ALIAS, IntegrityError, connections, transaction
 from django.db.models import Q
 
-from django_distlock._core.block import Block
-from django_distlock._core.names import name_of
-from django_distlock._core.options import LONGEST_NOTE, Default, Options, distlock_options
-from django_distlock._core.request import Request
-from django_distlock._core.scopes import current_scope, current_tenant, final_names
-from django_distlock._leases.io import BLOCKING, finish
+from django_distlock._lock import AdapterLock
+from django_distlock._lock.names import name_of
+from django_distlock._lock.options import LONGEST_NOTE, Default, Options, distlock_options
+from django_distlock._lock.scopes import current_scope, current_tenant, final_names
 from django_distlock._support.database_time import DatabaseNow
 from django_distlock._support.durations import Duration, seconds
 from django_distlock.exceptions import LockBusy, LockError, LockLost
@@ -98,9 +96,8 @@ class Record:
         if (stored := self._read()) is not None:  # So a repeat needs no lock, and no store.
             return stored
         options = replace(self._terms.lock, note=note[:LONGEST_NOTE])
-        block = Block(BLOCKING, Request(self._names, options, site))
-        finish(block.enter())
-        return block.call(self._read_or_run_under_lock, work)
+        with AdapterLock(self._names, options, site):
+            return self._read_or_run_under_lock(work)
 
     def copy_to(self, keys: Sequence[str]) -> None:
         """Store the running work's result under these keys too, where they have none."""

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, overload
 from django.db import transaction
 from django.utils.translation import gettext as _
 
-from django_distlock._core.options import Default, require_flags
+from django_distlock._lock.options import Default, require_flags
 from django_distlock._support.durations import Duration
 from django_distlock._support.responses import error_response
 from django_distlock.exceptions import LockBusy

@@ -14,7 +14,7 @@ from typing import Any
 from django.db import connections, router
 from django.db.models import Model
 
-from django_distlock._core.names import name_of
+from django_distlock._lock.names import name_of
 from django_distlock.exceptions import LockError
 from django_distlock.orm import _rules
 

@@ -14,8 +14,8 @@ from django.db.models import QuerySet
 from django.db.models.deletion import Collector
 from django.db.models.lookups import Exact, In
 
-from django_distlock._core.names import name_of
-from django_distlock._core.rows import keys_by_name, parent_links, primary_of, stand_in
+from django_distlock._lock.names import name_of
+from django_distlock._lock.rows import keys_by_name, parent_links, primary_of, stand_in
 from django_distlock._support.clock import next_moment
 from django_distlock.exceptions import LockError, LockNotHeld
 from django_distlock.orm import _rules

@@ -9,10 +9,8 @@ from typing import Any, Literal
 from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Model
 
-from django_distlock._core.names import name_of
-from django_distlock._core.scopes import final_names
-from django_distlock._leases.actors import current_actor
-from django_distlock._leases.holds import find_hold
+from django_distlock._lock import fenced_since
+from django_distlock._lock.names import name_of
 from django_distlock._support.clock import next_moment
 from django_distlock.exceptions import LockError, LockNotHeld, StaleInstance
 from django_distlock.signals import logger
@@ -81,7 +79,7 @@ def reading_of(instance: Model, using: str) -> Reading | None:
 
 
 def check_lock(name: str, using: str) -> LockNotHeld | None:
-    if _fenced_since(name, using) is not None:
+    if fenced_since(name, using) is not None:
         return None
     return LockNotHeld(
         name,
@@ -91,7 +89,7 @@ def check_lock(name: str, using: str) -> LockNotHeld | None:
 
 def check_save(instance: Model, using: str) -> LockError | None:
     name = name_of(instance)
-    if (began := _fenced_since(name, using)) is None:
+    if (began := fenced_since(name, using)) is None:
         return check_lock(name, using)
     if (reading := reading_of(instance, using)) and reading.moment > began:
         return None
@@ -101,15 +99,6 @@ def check_save(instance: Model, using: str) -> LockError | None:
         f"taken, so saving it could undo another's change. {_advice(using)} "
         "refresh=True alone is not enough: it would renew the row, but repeat no check.",
     )
-
-
-def _fenced_since(name: str, using: str) -> int | None:
-    actor = current_actor()
-    for scoped in (None, True):
-        hold = find_hold(actor, *final_names([name], scoped))
-        if hold and using in hold.fenced_on:
-            return hold.fenced_on[using]
-    return None
 
 
 def _advice(using: str) -> str:

@@ -4,7 +4,7 @@ import re
 
 from django.contrib import admin
 
-from django_distlock import conf
+from django_distlock import _conf as conf
 from django_distlock.admin import HeldLock
 from tests.docs.examples import DOCS, run_examples
 

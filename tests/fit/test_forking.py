@@ -12,8 +12,8 @@ import pytest
 from django.db import connections
 
 from django_distlock import distlock
-from django_distlock._leases import stacks
-from django_distlock._transactions import hooks
+from django_distlock._leases.diagnostics import stacks
+from django_distlock._lock.transactions import hooks
 from tests.support.servers import DATABASE_SERVERS, RedisServer
 from tests.support.topologies import Cluster, Watched
 from tests.support.waiting import PATIENCE

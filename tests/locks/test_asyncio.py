@@ -8,7 +8,7 @@ import pytest
 from asgiref.sync import sync_to_async
 
 from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, force_release, held_locks
-from django_distlock._leases.process import this_process
+from django_distlock._leases.service import current_service
 from django_distlock.signals import lock_acquired
 from tests.support.holders import TTL, is_free, leftovers, wait_for_waiters
 from tests.support.processes import hear, tell
@@ -165,7 +165,7 @@ def test_cancellation_at_any_await_leaves_nothing(redis, use, repeats):
 
     def is_parked():
         """A hand-off that came sooner would spare the task an await, and so go untested."""
-        return any(waiter.queued for waiter in this_process().waiting_room.waiters.values())
+        return any(waiter.queued for waiter in current_service().waiting_room.waiters.values())
 
     async def cancelled_at(step):
         async def run():

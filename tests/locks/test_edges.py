@@ -9,7 +9,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_distlock import LockBusy, LockDeadlock, distlock, force_release, held_locks
-from django_distlock._leases import acquiring, long_waits
+from django_distlock._leases import acquiring
+from django_distlock._support.clock import REAL_TIME
 from django_distlock.signals import lock_acquired
 from tests.project.models import Account
 from tests.support.holders import pass_through, wait_for_waiters
@@ -99,8 +100,8 @@ def test_long_waits_are_logged_once_a_minute_for_each_label(caplog, monkeypatch)
     monkeypatch.setattr(acquiring, "LONG_WAIT", 0.01)
     for name in ("order:1", "order:2", "order:3", "report"):
         wait_for(name)
-    now = long_waits.monotonic
-    monkeypatch.setattr(long_waits, "monotonic", lambda: now() + 60)
+    now = REAL_TIME.now
+    monkeypatch.setattr(REAL_TIME, "now", lambda: now() + 60)
     wait_for("order:4")
     records = [each for each in caplog.records if each.levelno == logging.WARNING]
     counts = [(each.lock["label"], each.lock["count"]) for each in records]

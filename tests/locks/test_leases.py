@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from django_distlock import LockBusy, LockError, LockLost, LockUnavailable, distlock, held_locks
-from django_distlock._leases import watching
+from django_distlock._leases.diagnostics import watcher
 from django_distlock._stores.redis import scripts
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.processes import hear, pause, tell
@@ -183,7 +183,7 @@ def test_greenlets_exclude_each_other_and_renew(redis):
 
 
 def hold_many(count):
-    watching.LONG_HOLD = 600  # Reports of stacks would be counted as renewals.
+    watcher.LONG_HOLD = 600  # Reports of stacks would be counted as renewals.
     leases = [distlock(f"name:{number}", ttl=2 * TTL).acquire() for number in range(count)]
     time.sleep(2.5 * TTL)
     tell((threading.active_count(), sum(lease.lost for lease in leases)))

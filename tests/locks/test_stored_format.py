@@ -5,7 +5,7 @@ import json
 import pytest
 
 from django_distlock import distlock, held_locks
-from django_distlock._transactions.fence import digest_of
+from django_distlock._lock.transactions.fence import digest_of
 from tests.support.holders import is_free, pass_through, wait_for_waiters
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from django_distlock import LockBusy, LockLost, distlock, held_locks
 from django_distlock._leases.inspection import waiters_of
-from django_distlock._leases.process import this_process
+from django_distlock._leases.service import current_service
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.waiting import wait_until
 
@@ -16,7 +16,7 @@ HOUR = 3600  # A lease that no test can outwait.
 
 def hold_once_subscribed(*names, **options):
     """A process's first wait starts its subscription. Later ones get direct hand-offs."""
-    listener = this_process().waiting_room.listener
+    listener = current_service().waiting_room.listener
     listener.start()
     wait_until(lambda: listener.listening)
     return hold(*names, **options)

@@ -13,7 +13,7 @@ from django.test import TestCase
 from django.utils.translation import gettext_lazy
 
 from django_distlock import LockBusy, LockError, LockLost, distlock, force_release, held_locks
-from django_distlock.management import pruning
+from django_distlock.management import _pruning as pruning
 from django_distlock.models import OnceRecord
 from django_distlock.once import _records, once
 from tests.project.models import Account

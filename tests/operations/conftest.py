@@ -7,7 +7,8 @@ from django.contrib.contenttypes.models import ContentType
 from django.test import Client
 
 from django_distlock import LockLost, distlock
-from django_distlock._leases import renewal, watching
+from django_distlock._leases import renewer
+from django_distlock._leases.diagnostics import watcher
 from django_distlock.celery import UniqueTask
 from django_distlock.cluster import ConnectionFactory
 from tests.support.databases import empty_tables, use_database
@@ -72,9 +73,9 @@ def deployment(request, redis, settings, database_server, django_db_blocker, mon
 def promptly(monkeypatch):
     """This process's holders report what they are doing at once."""
     for constant in ("LONG_HOLD", "_REPORT_LIFE", "_INTERVAL", "_LONG_WAIT"):
-        monkeypatch.setattr(watching, constant, 0.02)
+        monkeypatch.setattr(watcher, constant, 0.02)
     for constant in ("LONG_HOLD", "_WATCHER_DELAY"):
-        monkeypatch.setattr(renewal, constant, 0.02)
+        monkeypatch.setattr(renewer, constant, 0.02)
 
 
 @pytest.fixture

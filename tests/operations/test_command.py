@@ -8,7 +8,7 @@ from django.core.management import CommandError
 from django.db import transaction
 
 from django_distlock import LockLost, distlock, held_locks
-from django_distlock.management import pruning
+from django_distlock.management import _pruning as pruning
 from django_distlock.models import Fence
 from tests.operations.helpers import AWKWARD_NAMES, held_names, manage
 from tests.project.models import Account

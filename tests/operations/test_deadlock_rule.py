@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_distlock._leases.deadlocks import Contest, confirmed_deadlocks
+from django_distlock._leases.diagnostics.deadlocks import Contest, confirmed_deadlocks
 from django_distlock._stores.records import describe, holder_from, waiter_from
 
 LIMITS = {"exclusive": 1, "shared": 0, "counted": 2}

@@ -13,7 +13,8 @@ from asgiref.sync import sync_to_async
 from django.db import transaction
 
 from django_distlock import LockBusy, LockDeadlock, distlock, held_locks
-from django_distlock._leases import waiting, watching
+from django_distlock._leases import waiting_room
+from django_distlock._leases.diagnostics import watcher
 from tests.support.holders import pass_through, wait_for_waiters
 from tests.support.processes import hear, tell
 from tests.support.waiting import PATIENCE, wait_until
@@ -24,10 +25,10 @@ pytestmark = pytest.mark.usefixtures("redis")
 @pytest.fixture
 def looks(monkeypatch):
     """Quickens this process's search. Call it to wait until a cycle would have been confirmed."""
-    monkeypatch.setattr(watching, "_LONG_WAIT", 0.01)
-    monkeypatch.setattr(watching, "_INTERVAL_WHILE_WAITING", 0.02)
-    monkeypatch.setattr(waiting, "_INTERVAL", 0.02)
-    views, judge = [], watching.confirmed_deadlocks
+    monkeypatch.setattr(watcher, "_LONG_WAIT", 0.01)
+    monkeypatch.setattr(watcher, "_INTERVAL_WHILE_WAITING", 0.02)
+    monkeypatch.setattr(waiting_room, "_INTERVAL", 0.02)
+    views, judge = [], watcher.confirmed_deadlocks
 
     def count(view, *arguments):
         views.append(view)
@@ -37,7 +38,7 @@ def looks(monkeypatch):
         goal = len(views) + 12
         wait_until(lambda: len(views) >= goal)
 
-    monkeypatch.setattr(watching, "confirmed_deadlocks", count)
+    monkeypatch.setattr(watcher, "confirmed_deadlocks", count)
     wait.views = views
     return wait
 

@@ -11,7 +11,7 @@ import pytest
 from asgiref.sync import sync_to_async
 
 from django_distlock import distlock, held_locks
-from django_distlock._leases import watching
+from django_distlock._leases.diagnostics import watcher
 from tests.operations.helpers import manage
 from tests.support.holders import pass_through
 from tests.support.processes import hear, tell
@@ -40,7 +40,7 @@ def test_a_stack_appears_after_a_few_seconds_and_has_no_values(spawn, redis):
     (record,) = json.loads(manage("list", "--json"))
     line = bill.__code__.co_firstlineno + 2
     assert {"file": __file__[-120:], "line": line, "function": "bill"} in record["stack"]
-    assert record["held_for"] - record["stack_age"] >= watching.LONG_HOLD - 0.1
+    assert record["held_for"] - record["stack_age"] >= watcher.LONG_HOLD - 0.1
     assert record["expires_in"] < 600 - 2  # A report is no renewal.
     (stored,) = redis.client.hvals("distlock:{4}:holders:report")
     assert "secret" not in stored
@@ -126,7 +126,7 @@ def test_a_report_ends_with_the_work(promptly, take, cooldown):
 
 
 def test_a_crowd_of_readers_goes_without_stacks(promptly, take, monkeypatch):
-    monkeypatch.setattr(watching, "_REPORT_LIFE", 0)
+    monkeypatch.setattr(watcher, "_REPORT_LIFE", 0)
     for _ in range(65):
         take("prices", shared=True)
     take("report")

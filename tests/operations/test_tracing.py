@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from django_distlock import LockLost, LockUnavailable, distlock, force_release
-from django_distlock._leases import tracing
+from django_distlock._leases.diagnostics import tracing
 
 
 def traced(function):

@@ -9,7 +9,7 @@ from django.db.models.functions import Rank
 from django.test.utils import CaptureQueriesContext
 
 from django_distlock import distlock, held_locks
-from django_distlock._core import first_free
+from django_distlock._lock import first_free
 from django_distlock.signals import lock_acquired, lock_busy
 from tests.orm import guarded  # noqa: F401
 from tests.project.models import Job, Slot, Voucher, Wallet

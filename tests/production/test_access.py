@@ -7,7 +7,7 @@ import pytest
 
 from django_distlock import LockUnavailable, distlock
 from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.process import this_process
+from django_distlock._leases.service import current_service
 from django_distlock._stores.operations import Acquire, Release
 from tests.production.acl import add_user, documented_rules, refusals
 from tests.production.helpers import (
@@ -74,7 +74,7 @@ def test_a_denied_wait_fails_the_grant_but_not_a_release_beside_it(server, setti
 
     ask = Acquire("job", "owner", 1, 1, grant.terms.description, None)
     batch = [Release(grant.name, grant.owner), ask]
-    released, refused = finish(BLOCKING.execute(this_process().client, batch))
+    released, refused = finish(BLOCKING.execute(current_service().client, batch))
     grant.end()
     assert released is True
     assert isinstance(refused, LockUnavailable)

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from django_distlock._conf import get_config
 from django_distlock._stores import open_memory_store, open_store
-from django_distlock.conf import get_config
 from tests.support.databases import empty_tables, use_database
 from tests.support.servers import PgBouncer
 

@@ -16,11 +16,11 @@ from django.core.management import call_command
 from django.db import DatabaseError, connection, connections, transaction
 
 from django_distlock import LockUnavailable, distlock, held_locks
+from django_distlock._conf import get_config
 from django_distlock._stores import open_store
 from django_distlock._stores import operations as op
 from django_distlock._stores.database import DatabaseStore, rows, session
 from django_distlock._stores.database.connections import Connection
-from django_distlock.conf import get_config
 from tests.project.models import Account
 from tests.stores import every_store
 from tests.stores.test_conformance import LONG, request

@@ -6,13 +6,14 @@ from hashlib import sha1
 
 import pytest
 
+from django_distlock._conf import get_config
 from django_distlock._stores import open_store
 from django_distlock._stores import operations as op
 from django_distlock._stores.database import DatabaseStore, transitions
 from django_distlock._stores.database.tables.memory import MemoryTable
 from django_distlock._stores.records import describe
 from django_distlock._stores.redis import scripts
-from django_distlock.conf import get_config
+from django_distlock._support.clock import REAL_TIME
 
 LOCK, RUN = "lock", "run"
 NAMES = [LOCK, RUN, RUN + op.CLAIM_SUFFIX]
@@ -22,6 +23,9 @@ FOR_EVER = 10**6  # A mark ends by Redis's own clock, which cannot be turned.
 
 class Clock(MemoryTable):
     now = 4 * 10**15  # Far ahead, so that Redis's own expiry never interferes.
+
+    def __init__(self):
+        super().__init__(REAL_TIME)
 
     def now_us(self):
         return self.now

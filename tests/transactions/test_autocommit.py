@@ -13,7 +13,7 @@ from django.http import HttpResponse
 from django.urls import path
 
 from django_distlock import LockError, LockLost, distlock, force_release
-from django_distlock._transactions.statements import is_work
+from django_distlock._lock.transactions.statements import is_work
 from tests.project.models import Account, Article
 from tests.support.holders import is_free
 from tests.support.processes import pause

@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 from django.db import connection, connections, transaction
 
-from django_distlock._transactions.hooks import Hooks
+from django_distlock._lock.transactions.hooks import Hooks
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 

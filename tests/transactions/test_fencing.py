@@ -9,7 +9,7 @@ from django.db import connection, transaction
 
 from django_distlock import LockError, LockLost, distlock, force_release
 from django_distlock._leases import confirming
-from django_distlock._transactions import fence
+from django_distlock._lock.transactions import fence
 from django_distlock.models import Fence
 from tests.project.models import Account
 from tests.support.holders import TTL, is_free

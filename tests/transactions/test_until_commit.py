@@ -14,7 +14,8 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import path
 
 from django_distlock import LockError, LockLost, distlock, force_release
-from django_distlock._leases import confirming, holds
+from django_distlock._leases import confirming
+from django_distlock._lock import holds
 from django_distlock.middleware import LockErrorMiddleware
 from django_distlock.signals import lock_lost, lock_released
 from tests.project.models import Account, Transfer

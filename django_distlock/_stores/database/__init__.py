@@ -6,10 +6,11 @@ from django.core import checks
 
 from django_distlock._stores.base import Handoff, Listener
 from django_distlock._stores.database.session import Session
-from django_distlock._stores.database.sweeping import Sweeper
+from django_distlock._stores.database.sweeper import Sweeper
 from django_distlock._stores.database.tables import table_for
 from django_distlock._stores.database.tables.base import TIMEOUT, Table
 from django_distlock._stores.database.tables.memory import MemoryTable
+from django_distlock._support.clock import Clock
 from django_distlock.exceptions import LockUnavailable
 
 
@@ -29,8 +30,8 @@ class DatabaseStore:
         return cls(table_for(alias), prefix)
 
     @classmethod
-    def in_memory(cls) -> "DatabaseStore":
-        return cls(MemoryTable(), "memory")
+    def in_memory(cls, clock: Clock) -> "DatabaseStore":
+        return cls(MemoryTable(clock), "memory")
 
     def session(self) -> Session:
         return Session(self._table, self._prefix, self._sweeper, self._deliver)

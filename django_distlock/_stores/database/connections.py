@@ -1,6 +1,5 @@
 """The store's own connections to a database server. No caller's transaction or pool has them."""
 
-import os
 import queue
 import socket
 import threading
@@ -17,6 +16,7 @@ from django.db.utils import load_backend
 from django.dispatch import receiver
 
 from django_distlock._support.clock import monotonic
+from django_distlock._support.runtime import runtime
 from django_distlock._support.threads import Inbox, NoThread, Timer
 
 C = TypeVar("C", bound="Connection")
@@ -50,7 +50,7 @@ class Connection:
         self._cursor = self.driver.cursor()
         # PyMySQL has no public way to its socket.
         self.fileno: int = getattr(self.driver, "_sock", self.driver).fileno()
-        self.pid = os.getpid()
+        self.runtime = runtime()
         self.is_dismissed = False
         self._closing = threading.RLock()
         _open.add(self)
@@ -95,7 +95,7 @@ def _make_way_for_the_test_runner(*, connection: Any, **kwargs: object) -> None:
     if connection.alias == NO_DB_ALIAS:
         _test_runners.add(connection)
         for ours in _open.copy():
-            if ours.pid == os.getpid():
+            if not ours.runtime.is_inherited:
                 ours.is_dismissed = True
                 ours.cut()
 

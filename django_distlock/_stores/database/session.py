@@ -13,7 +13,7 @@ from django_distlock._stores import operations as op
 from django_distlock._stores.base import Chore, Handoff, Replies
 from django_distlock._stores.database.rows import Row
 from django_distlock._stores.database.steps import Step, reply_to, steps_of
-from django_distlock._stores.database.sweeping import Sweeper
+from django_distlock._stores.database.sweeper import Sweeper
 from django_distlock._stores.database.tables.base import TIMEOUT, Change, Table
 from django_distlock._stores.database.transitions import TRANSITIONS, release
 from django_distlock._support.clock import monotonic

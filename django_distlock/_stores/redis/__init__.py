@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from django.core.checks import CheckMessage
 
+from django_distlock._conf import Config
 from django_distlock._patches.redis import LockKeys
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.redis import checks
@@ -12,7 +13,6 @@ from django_distlock._stores.redis.listener import Listener
 from django_distlock._stores.redis.session import Session
 from django_distlock._stores.redis.settings import databases_of, server_for, server_of_cache
 from django_distlock._stores.redis.topology import find_topology
-from django_distlock.conf import Config
 
 
 class RedisStore:

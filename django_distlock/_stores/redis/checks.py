@@ -10,10 +10,10 @@ from django.core import checks
 from django.core.cache import DEFAULT_CACHE_ALIAS
 from redis import ResponseError
 
+from django_distlock._conf import Config
 from django_distlock._stores.redis.layout import BUCKETS
 from django_distlock._stores.redis.settings import Database, Server, databases_of, server_of_cache
 from django_distlock._stores.redis.topology import FAILURES, Connection, Topology
-from django_distlock.conf import Config
 
 Messages = list[checks.CheckMessage]
 

@@ -8,7 +8,7 @@ import redis
 from django.conf import settings
 from django.utils.module_loading import import_string
 
-from django_distlock.conf import BadSetting, Config
+from django_distlock._conf import BadSetting, Config
 
 _PLAIN = "django_redis.pool.ConnectionFactory"
 _SENTINEL = "django_redis.pool.SentinelConnectionFactory"

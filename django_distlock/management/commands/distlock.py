@@ -9,14 +9,17 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
 from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, held_locks
-from django_distlock._core.names import name_of
-from django_distlock._core.scopes import LONGEST_FINAL_NAME
-from django_distlock._leases.inspection import evict
-from django_distlock._stores.records import Holder
+from django_distlock._lock import Holder, evict
+from django_distlock._lock.names import name_of
+from django_distlock._lock.scopes import LONGEST_FINAL_NAME
 from django_distlock._support.display import duration, from_printable, printable
 from django_distlock._support.durations import seconds
-from django_distlock.management.pruning import prune_fences, prune_once_records, prune_started_calls
-from django_distlock.management.supervising import supervise
+from django_distlock.management._pruning import (
+    prune_fences,
+    prune_once_records,
+    prune_started_calls,
+)
+from django_distlock.management._supervisor import supervise
 
 # The first three follow sysexits.h, and the others the shell.
 _STATUSES = {LockUnavailable: 69, LockBusy: 75, LockLost: 76}

@@ -2,11 +2,11 @@
 
 from django.db import connections
 
+from django_distlock._conf import BadSetting
 from django_distlock._stores.database.tables.base import Table
 from django_distlock._stores.database.tables.mysql import MySQLTable
 from django_distlock._stores.database.tables.postgresql import PostgreSQLTable
 from django_distlock._stores.database.tables.sqlite import SQLiteTable
-from django_distlock.conf import BadSetting
 
 _TABLES = {"postgresql": PostgreSQLTable, "mysql": MySQLTable, "sqlite": SQLiteTable}
 

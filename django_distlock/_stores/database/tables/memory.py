@@ -10,21 +10,22 @@ from django_distlock._stores.database.tables.base import (
     Stored,
     Table,
 )
-from django_distlock._support.clock import monotonic
-
-_EPOCH = time.time() - monotonic()  # Fixed, since a user's test may stop or move the time of day.
+from django_distlock._support.clock import Clock
 
 
 class MemoryTable(Table):
     """Rows that only this process sees, for tests."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
         super().__init__()
+        self._clock = clock
+        # Fixed now, since a user's test may stop or move the time of day.
+        self._epoch = time.time() - clock.now()
         self._rows: dict[str, Change] = {}
         self._mutex = threading.RLock()
 
     def now_us(self) -> int:
-        return int((_EPOCH + monotonic()) * 1e6)
+        return int((self._epoch + self._clock.now()) * 1e6)
 
     def read(self, keys: Sequence[str], timeout: float) -> tuple[int, dict[str, Stored]]:
         with self._mutex:

@@ -10,13 +10,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django_redis.pool import get_connection_factory
 from redis.sentinel import SentinelConnectionPool
 
+from django_distlock._conf import BadSetting
 from django_distlock._stores.redis.layout import Layout
 from django_distlock._stores.redis.settings import Server
 from django_distlock._stores.redis.topology.cluster import ClusterTopology, ShardSilent
 from django_distlock._stores.redis.topology.discovery import DISCOVERY_TIMEOUT
 from django_distlock._stores.redis.topology.sentinel import SentinelTopology
 from django_distlock._stores.redis.topology.single import FAILURES, Connection, Topology
-from django_distlock.conf import BadSetting
 
 __all__ = ["FAILURES", "Connection", "ShardSilent", "Topology", "find_topology"]
 

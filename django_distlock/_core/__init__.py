@@ -1,1 +1,0 @@
-"""What ``distlock(...)`` is made of: names, options, blocks and leases."""

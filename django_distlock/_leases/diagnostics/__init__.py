@@ -1,0 +1,1 @@
+"""What operators are told of holders and waiters: stacks, deadlocks, traces and long waits."""

@@ -1,0 +1,77 @@
+"""The lock names of rows that have not been loaded, and the database that decides about them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, router
+from django.db.models import Model, QuerySet
+
+from django_distlock._lock.names import Row, name_of, row_named
+from django_distlock.exceptions import LockError
+
+
+def parent_links(model: Any) -> list[Any]:
+    fields = model._meta.concrete_fields
+    return [field for field in fields if field.remote_field and field.remote_field.parent_link]
+
+
+def stand_in(model: type[Model], keys: Mapping[str, Any]) -> Model:
+    """An instance that has only these keys. Making it runs no defaults and no signals."""
+    instance = model.__new__(model)
+    vars(instance).update(keys)
+    return instance
+
+
+def names_and_keys(queryset: QuerySet[Any], most: int | None = None) -> list[tuple[str, Any]]:
+    """Read the rows' lock names and primary keys, in order. A join may repeat a row."""
+    model = queryset.model
+    columns = {field.attname for field in (*model._meta.pk_fields, *parent_links(model))}
+    rows = queryset.prefetch_related(None).values(*sorted(columns))[:most]
+    return [(name_of(row), row.pk) for row in (stand_in(model, keys) for keys in rows)]
+
+
+def keys_by_name(queryset: QuerySet[Any]) -> dict[str, Any]:
+    return dict(names_and_keys(queryset))
+
+
+def primary_of(queryset: Any) -> str:
+    """Where its rows are written. A read replica may not have the last holder's commit yet."""
+    return str(queryset._db or router.db_for_write(queryset.model, **queryset._hints))
+
+
+def database_of(name: str, row: Row, instances: Sequence[Model]) -> str:
+    """Where the named row is written. Its instance, if there is one, may know better."""
+    related = (each for each in instances if isinstance(each, row.model))
+    if instance := next((each for each in related if name_of(each) == name), None):
+        return _home_of(instance) or DEFAULT_DB_ALIAS
+    return str(router.db_for_write(row.model))
+
+
+def databases_of(names: Sequence[str], instances: Sequence[Model]) -> set[str]:
+    """Where the locked rows are written, as far as a router or an instance tells."""
+    homes = {home for instance in instances if (home := _home_of(instance))}
+    if router.routers:
+        as_text = set(names) - set(map(name_of, instances))
+        homes |= {router.db_for_write(row.model) for row in map(row_named, as_text) if row}
+    return homes
+
+
+def require_one_database(homes: set[str], using: str | None) -> None:
+    """Moving the transaction unasked would leave the block's writes to "default" outside it."""
+    if len(homes) > 1:
+        raise LockError(
+            f"These rows are written to the databases {' and '.join(map(repr, sorted(homes)))}, "
+            "and using= or a transaction covers only one. Nest a block for each, with its using=."
+        )
+    if using is None and homes - {DEFAULT_DB_ALIAS}:
+        raise LockError(
+            f"The locked rows are written to the database {min(homes)!r}, but atomic=True would "
+            f"protect {DEFAULT_DB_ALIAS!r}. Pass using={min(homes)!r}."
+        )
+
+
+def _home_of(instance: Model) -> str | None:
+    """None for one that only names a row, such as ``Order(pk=7)``, in a project with no router."""
+    if not router.routers:
+        return instance._state.db
+    return str(router.db_for_write(instance._meta.model, instance=instance))
