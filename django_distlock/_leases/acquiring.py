@@ -113,7 +113,7 @@ async def _win(
                 # Otherwise perhaps a failover. The next check-in that gets through will wake us.
             elif instead:
                 raise Refused(reply)
-            elif not address:
+            elif not reply.has_queued:
                 if isinstance(obstacle, LockDeadlock):
                     logger.warning("%s", obstacle)  # on_busy or a retry may swallow the error.
                 raise obstacle or LockBusy(name, reply.holder.describe_hold())

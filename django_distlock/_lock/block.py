@@ -22,7 +22,7 @@ from django_distlock._lock.spellings import as_stored
 from django_distlock._lock.transactions import guard, hooks
 from django_distlock._lock.transactions.fence import require_current_snapshot
 from django_distlock._lock.transactions.fenced import FencedTransaction
-from django_distlock._patches import routers
+from django_distlock._patches.django import read_from_primaries
 from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.exceptions import LockBusy, LockError, LockLost
 
@@ -123,7 +123,7 @@ class Block:
         for alias in (homes or [DEFAULT_DB_ALIAS]) if self._io.blocking else ():
             require_current_snapshot(connections[alias])
         if router.routers:
-            routers.install()
+            read_from_primaries()
         return FreshReads(homes)
 
     def _check_spellings(self) -> None:

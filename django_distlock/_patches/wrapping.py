@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from functools import wraps
+from inspect import iscoroutinefunction
 from pkgutil import resolve_name
 from typing import Any
 
@@ -17,8 +18,10 @@ def wrap(path: str, around: Callable[..., Any]) -> None:
         moved.append(path)
         return
 
-    @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, wrapper)
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await around(original, *args, **kwargs)
+
+    setattr(owner, name, wraps(original)(awaited if iscoroutinefunction(around) else wrapper))

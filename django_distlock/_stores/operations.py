@@ -30,6 +30,7 @@ class Busy(NamedTuple):
     asked_at: int  # Microseconds on the store's clock.
     next_end: float  # How soon the next lease ends.
     holder: Holder  # Whose that lease is.
+    has_queued: bool
 
 
 class CheckedIn(NamedTuple):

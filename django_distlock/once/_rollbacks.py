@@ -7,13 +7,15 @@ from typing import Any
 from django.db import connections
 from django.db.transaction import TransactionManagementError
 
+from django_distlock._patches.django import shadowing
+
 
 @contextmanager
 def refusing_hidden_rollback(using: str) -> Iterator[None]:
     """A caught error and ``set_rollback(True)`` leave one flag, so the latter is watched for."""
     connection: Any = connections[using]
     set_rollback, is_meant = connection.set_rollback, False
-    depth, is_watched = len(connection.savepoint_ids), "set_rollback" in vars(connection)
+    depth = len(connection.savepoint_ids)
 
     def watch(rollback: bool) -> None:
         nonlocal is_meant
@@ -21,13 +23,8 @@ def refusing_hidden_rollback(using: str) -> Iterator[None]:
         if not any(connection.savepoint_ids[depth:]):  # Otherwise it undoes only an inner block.
             is_meant = rollback
 
-    connection.set_rollback = watch
-    try:
+    with shadowing(connection, "set_rollback", watch):
         yield
-    finally:
-        del connection.set_rollback
-        if is_watched:
-            connection.set_rollback = set_rollback
     if connection.needs_rollback and not is_meant:
         raise TransactionManagementError(
             "An error spoiled the transaction and was then caught, so all of the work was rolled "

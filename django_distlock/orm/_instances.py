@@ -4,17 +4,16 @@ Signals would not do. ``pre_save`` cannot tell an insert from an update without 
 receiver of ``pre_delete`` makes every queryset load its rows before it deletes them.
 """
 
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
 from typing import Any
 
 from django.db import connections, router
 from django.db.models import Model
 
 from django_distlock._lock.names import name_of
+from django_distlock._patches.django import wrap_model
 from django_distlock.exceptions import LockError
 from django_distlock.orm import _rules
 
@@ -32,28 +31,12 @@ _saving: ContextVar[_Save | None] = ContextVar("distlock_saving", default=None)
 
 
 def guard_instances(model: type[Model]) -> None:
-    _wrap(model, "from_db", _from_db)
-    _wrap(model, "refresh_from_db", _refresh_from_db)
-    _wrap(model, "save_base", _save_base)
-    _wrap(model, "_do_update", _do_update)
-    _wrap(model, "_do_insert", _do_insert)
-    _wrap(model, "delete", _delete)
-
-
-def _wrap(model: Any, name: str, around: Method) -> None:
-    """``around`` gets the bound method that it replaces, and then the call's arguments."""
-    own, present = vars(model).get(name), inspect.getattr_static(model, name)
-    is_classmethod = isinstance(present, classmethod)
-
-    @wraps(present.__func__ if is_classmethod else present)
-    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if own is None:  # Looked up now, since a child may have further bases.
-            method = getattr(super(model, self), name)
-        else:
-            method = own.__get__(None, self) if is_classmethod else own.__get__(self)
-        return around(method, self, *args, **kwargs)
-
-    setattr(model, name, classmethod(wrapper) if is_classmethod else wrapper)
+    wrap_model(model, "from_db", _from_db)
+    wrap_model(model, "refresh_from_db", _refresh_from_db)
+    wrap_model(model, "save_base", _save_base)
+    wrap_model(model, "_do_update", _do_update)
+    wrap_model(model, "_do_insert", _do_insert)
+    wrap_model(model, "delete", _delete)
 
 
 def _from_db(load: Method, model: type[Model], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,21 +1,15 @@
-"""Checks a queryset's writes, and notes when an ``iterator()`` read its rows.
+"""Checks a queryset's writes, and notes when an ``iterator()`` read its rows."""
 
-They are wrapped on ``QuerySet`` itself, because a model's managers, its related managers and
-their overrides may each make querysets of another class. Other models' calls pass straight on.
-"""
-
-import inspect
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import cache, wraps
+from functools import cache
 from typing import Any
 
-from django.db.models import QuerySet
-from django.db.models.deletion import Collector
 from django.db.models.lookups import Exact, In
 
 from django_distlock._lock.names import name_of
 from django_distlock._lock.rows import keys_by_name, parent_links, primary_of, stand_in
+from django_distlock._patches.django import wrap_querysets
 from django_distlock._support.clock import next_moment
 from django_distlock.exceptions import LockError, LockNotHeld
 from django_distlock.orm import _rules
@@ -25,80 +19,55 @@ Method = Callable[..., Any]
 
 @cache
 def guard_querysets() -> None:
-    querysets: Any = QuerySet
-    collectors: Any = Collector
-    querysets.update = _checking_filter(querysets.update)
-    querysets.delete = _checking_filter(querysets.delete)
-    querysets.bulk_update = _checking_instances(querysets.bulk_update)
-    querysets.bulk_create = _checking_upserts(querysets.bulk_create)
-    querysets._iterator = _backdating(querysets._iterator)
-    collectors.related_objects = _marking_cascades(collectors.related_objects)
+    wrap_querysets(
+        _related_objects,
+        update=_by_filter,
+        delete=_by_filter,
+        bulk_update=_bulk_update,
+        bulk_create=_bulk_create,
+        _iterator=_iterator,
+    )
 
 
-def _checking_filter(write: Method) -> Method:
-    @wraps(write)
-    def checked(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _rules.policy_of(self.model) and not hasattr(self.query, "distlock_cascade"):
-            _report_first(self, _violations_by_filter(self, write.__name__))
-        return write(self, *args, **kwargs)
-
-    return checked
+def _by_filter(write: Method, rows: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _rules.policy_of(rows.model) and not hasattr(rows.query, "distlock_cascade"):
+        _report_first(rows, _violations_by_filter(rows, write.__name__))
+    return write(rows, *args, **kwargs)
 
 
-def _checking_instances(bulk_update: Method) -> Method:
-    @wraps(bulk_update)
-    def checked(self: Any, /, objs: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-        if not _rules.policy_of(self.model):
-            return bulk_update(self, objs, *args, **kwargs)
-        objs, using = tuple(objs), primary_of(self)
-        _report_first(self, (_rules.check_save(each, using) for each in objs if each._is_pk_set()))
-        with _rules.suspended():  # It calls update().
-            return bulk_update(self, objs, *args, **kwargs)
-
-    return checked
+def _bulk_update(write: Method, rows: Any, /, objs: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _rules.policy_of(rows.model):
+        return write(rows, objs, *args, **kwargs)
+    objs, using = tuple(objs), primary_of(rows)
+    _report_first(rows, (_rules.check_save(each, using) for each in objs if each._is_pk_set()))
+    with _rules.suspended():  # It calls update().
+        return write(rows, objs, *args, **kwargs)
 
 
-def _checking_upserts(bulk_create: Method) -> Method:
-    signature = inspect.signature(bulk_create)
-
-    @wraps(bulk_create)
-    def checked(self: Any, /, objs: Iterable[Any], *args: Any, **kwargs: Any) -> Any:
-        if _rules.policy_of(self.model):
-            given = signature.bind(self, objs, *args, **kwargs).arguments
-            if kwargs.get("update_conflicts") or given.get("update_conflicts"):
-                label = self.model._meta.label_lower
-                message = (
-                    f"bulk_create(update_conflicts=True) cannot tell which rows of {label} it "
-                    "overwrites. Insert the new ones, and bulk_update() the rest under locks."
-                )
-                _rules.report(self.model, LockNotHeld(label, message))
-        return bulk_create(self, objs, *args, **kwargs)
-
-    return checked
+def _bulk_create(write: Method, rows: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _rules.policy_of(rows.model) and (kwargs.get("update_conflicts") or any(args[3:4])):
+        label = rows.model._meta.label_lower
+        message = (
+            f"bulk_create(update_conflicts=True) cannot tell which rows of {label} it overwrites. "
+            "Insert the new ones, and bulk_update() the rest under their locks."
+        )
+        _rules.report(rows.model, LockNotHeld(label, message))
+    return write(rows, *args, **kwargs)
 
 
-def _backdating(iterator: Method) -> Method:
-    @wraps(iterator)
-    def backdated(*args: Any, **kwargs: Any) -> Any:
-        began = next_moment()
-        with closing(iterator(*args, **kwargs)) as rows:
-            for row in rows:
-                _rules.backdate(row, began)
-                yield row
-
-    return backdated
+def _iterator(iterator: Method, /, *args: Any, **kwargs: Any) -> Any:
+    began = next_moment()
+    with closing(iterator(*args, **kwargs)) as rows:
+        for row in rows:
+            _rules.backdate(row, began)
+            yield row
 
 
-def _marking_cascades(related_objects: Method) -> Method:
+def _related_objects(related_objects: Method, /, *args: Any, **kwargs: Any) -> Any:
     """``SET_NULL`` calls update() on rows that the caller has no way to name."""
-
-    @wraps(related_objects)
-    def marked(*args: Any, **kwargs: Any) -> Any:
-        rows = related_objects(*args, **kwargs)
-        rows.query.distlock_cascade = True
-        return rows
-
-    return marked
+    rows = related_objects(*args, **kwargs)
+    rows.query.distlock_cascade = True
+    return rows
 
 
 def _report_first(queryset: Any, violations: Iterable[LockError | None]) -> None:

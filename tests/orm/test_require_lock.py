@@ -239,12 +239,12 @@ def test_bulk_update_needs_fresh_instances(wallet):
 def test_an_upsert_is_refused(wallet):
     with pytest.raises(LockNotHeld, match="bulk_update"):
         Wallet.objects.bulk_create(
-            [Wallet(pk=wallet.pk, balance=5)],
+            [Wallet(pk=wallet.pk, balance=99)],
             update_conflicts=True,
             update_fields=["balance"],
             unique_fields=["pk"],
         )
-    assert balances() == [0]
+    assert balances() == [wallet.balance]
 
 
 def test_a_row_is_as_old_as_its_iterators_query(wallet):

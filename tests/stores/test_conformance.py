@@ -52,7 +52,7 @@ class Asker:
 
     def join(self, *args, address=POLLING, **kwargs):
         busy = self(request(*args, address=address, **kwargs))
-        assert busy.holder.label == "first"
+        assert (busy.holder.label, busy.has_queued) == ("first", True)
         return busy
 
     def holders(self, name="a"):

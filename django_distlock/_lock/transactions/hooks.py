@@ -21,6 +21,7 @@ from django_distlock._lock.transactions import guard
 from django_distlock._lock.transactions.statements import is_work
 from django_distlock._lock.transactions.testcase import at_test_level, follow_test_blocks
 from django_distlock._patches import cacheops
+from django_distlock._patches.django import shadow
 from django_distlock._support.clock import next_moment
 from django_distlock._support.runtime import runtime
 from django_distlock.exceptions import LockLost
@@ -107,9 +108,7 @@ class Hooks:
         self._is_broken_by_refusal = False
         self._has_pending_work = False
         self._autocommit_follows = False
-        self._original = {name: getattr(connection, name) for name in self.METHODS}
-        for name in self.METHODS:
-            setattr(connection, name, getattr(self, name))
+        self._original = shadow(connection, **{name: getattr(self, name) for name in self.METHODS})
         # First, because ``execute_wrapper()`` removes the last one when its block ends.
         connection.execute_wrappers.insert(0, self._execute)
         if connection.connection is not None and not connection.autocommit:
@@ -207,7 +206,7 @@ class Hooks:
         wrapper = self._original["_prepare_cursor"](cursor)
         for name in self._unseen_writes:
             if hasattr(cursor, name):
-                setattr(wrapper, name, partial(self._write_by, getattr(wrapper, name)))
+                shadow(wrapper, **{name: partial(self._write_by, getattr(wrapper, name))})
         return wrapper
 
     def _write_by(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

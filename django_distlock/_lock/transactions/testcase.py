@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from django_distlock._lock.transactions import guard
+from django_distlock._patches.django import shadow
 
 
 class Transaction(Protocol):
@@ -22,7 +23,9 @@ def follow_test_blocks(connection: Any, transaction: Transaction) -> None:
     if blocks and blocks[0]._from_testcase and not isinstance(blocks, _ReportingStack):
         if "_distlock_savepoints" not in vars(connection):
             connection._distlock_savepoints = _Savepoints(connection, transaction)
-        connection.atomic_blocks = _ReportingStack(blocks, connection._distlock_savepoints.left)
+        shadow(
+            connection, atomic_blocks=_ReportingStack(blocks, connection._distlock_savepoints.left)
+        )
 
 
 class _ReportingStack(list[Any]):
@@ -43,8 +46,8 @@ class _Savepoints:
         self._connection = connection
         self._transaction = transaction
         self._ending: str | None = None  # The savepoint that stands for the transaction.
-        self._commit, connection.savepoint_commit = connection.savepoint_commit, self.commit
-        self._roll_back, connection.savepoint_rollback = connection.savepoint_rollback, self.undo
+        originals = shadow(connection, savepoint_commit=self.commit, savepoint_rollback=self.undo)
+        self._commit, self._roll_back = originals.values()
 
     def left(self, block: Any) -> None:
         if at_test_level(self._connection) and not block._from_testcase:

@@ -47,7 +47,7 @@ def acquire(row: Row, request: op.Acquire) -> int | op.Busy:
     row.changed |= bool(address or place)
     soonest = soonest or min(lock.holders.values())
     holder = holder_of(row, lock.name, soonest)
-    return op.Busy(row.now_us, (soonest.expires_ms - row.now_ms) / 1000, holder)
+    return op.Busy(row.now_us, (soonest.expires_ms - row.now_ms) / 1000, holder, bool(address))
 
 
 def _enter(row: Row, lock: Lock, request: op.Acquire) -> int | None:

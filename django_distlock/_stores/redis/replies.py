@@ -32,7 +32,7 @@ def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
         case op.Acquire():
             now_us, next_end_ms, record = reply
             holder = _holder(operation.name, record, now_us // 1000)
-            return op.Busy(now_us, next_end_ms / 1000, holder)
+            return op.Busy(now_us, next_end_ms / 1000, holder, bool(operation.address))
         case op.CheckIn():
             return op.CheckedIn(reply[0] / 1000, [decode(owner) for owner in reply[1:]])
         case op.Transfer() | op.RaiseToken():
