@@ -9,7 +9,7 @@ from typing import Any
 
 
 def pack(*parts: bytes) -> bytes:
-    """As RESP strings. redis-py's packer takes any type, and would add a third to a lock's cost."""
+    """As RESP strings. redis-py's packer takes any type, and makes a lock a fifth slower."""
     return b"".join([b"$%d\r\n%b\r\n" % (len(part), part) for part in parts])
 
 

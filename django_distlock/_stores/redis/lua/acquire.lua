@@ -4,33 +4,19 @@
 -- ARGV   name, owner, lease_ms, limit, "kind details", and "direct channel" or "" not to queue
 -- Reply  the token, or {now_us, ms until the next lease ends, that holder's record}
 
--- No holder and no queue. This is next_token, prune_index and grant, without building them.
-if redis.call('EXISTS', KEYS[3], KEYS[4]) == 0 then
-  local call, format = redis.call, string.format
-  local time = call('TIME')
-  local now_us = time[1] * 1000000 + time[2]
-  local token = format('%d', now_us)
-  local now, expires = string.sub(token, 1, -4), format('%d', now_us / 1000 + ARGV[3])
-  -- First, as a full server refuses only a script's first write.
-  local last = tonumber(call('SET', KEYS[2], token, 'GET')) or 0
-  if last >= now_us then
-    token = format('%d', last + 1)
-    call('SET', KEYS[2], token)
-  end
-  call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now)
-  local record = expires .. ' ' .. ARGV[3] .. ' ' .. token .. ' ' .. now .. ' ' .. ARGV[5]
-  call('HSET', KEYS[3], ARGV[2], record)
-  call('PEXPIREAT', KEYS[3], expires)
-  call('ZADD', KEYS[1], expires, ARGV[1])
-  return math.max(now_us, last + 1)
-end
-
 --#include _holders
---#include _queue
 
 local lock = nth_lock(1, ARGV[1])
 local owner, lease_ms, limit, holder, address = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 read_clock()
+
+if call('EXISTS', lock.holders, lock.queue) == 0 then
+  local token = next_token() -- first, as a full server refuses only a script's first write
+  prune_index()
+  return grant(lock, owner, lease_ms, holder, token, true)
+end
+
+--#include _queue
 
 local has_queue = call('EXISTS', lock.queue) == 1
 
