@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db import DEFAULT_DB_ALIAS, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
@@ -11,18 +11,13 @@ from django_distlock._leases.actors import borrowing_thread
 from django_distlock._leases.grant import Grant, Successor
 from django_distlock._leases.io import DESTROYED, IO
 from django_distlock._leases.releasing import release
+from django_distlock._lock.databases import reads_for, require_same_spellings
 from django_distlock._lock.holds import Hold, anyone_holds, find_hold
 from django_distlock._lock.lease import BlockLease, Lease
-from django_distlock._lock.names import row_named
 from django_distlock._lock.options import Options
 from django_distlock._lock.request import Request
-from django_distlock._lock.rows import databases_of, require_one_database
-from django_distlock._lock.scopes import given_name
-from django_distlock._lock.spellings import as_stored
 from django_distlock._lock.transactions import guard, hooks
-from django_distlock._lock.transactions.fence import require_current_snapshot
 from django_distlock._lock.transactions.fenced import FencedTransaction
-from django_distlock._patches.django import read_from_primaries
 from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.exceptions import LockBusy, LockError, LockLost
 
@@ -43,7 +38,7 @@ class Block:
     async def enter(self) -> Lease:
         io, request, options, holds = self._io, self._request, self._options, self._holds
         hooks.install()
-        fresh_reads = self._check_databases()
+        fresh_reads = reads_for(request, io.blocking)
         fenced = self._new_fenced_transaction() if options.atomic else None
         try:
             reentered = self._reentered_holds() if anyone_holds() and not request.source else {}
@@ -109,33 +104,6 @@ class Block:
         elif isinstance(error, LockError):
             self._account_for(error, self._was_undone(keepers))
 
-    def _check_databases(self) -> FreshReads | None:
-        """Refuse a block that could not protect its rows, and say where it must read."""
-        request, options = self._request, self._options
-        names = [given_name(name) for name in request.names]
-        is_about_rows = options.atomic or options.refresh or any(map(row_named, names))
-        if not is_about_rows:
-            return FreshReads() if options.kind in ("exclusive", "shared") else None
-        homes = databases_of(names, request.instances)
-        if options.atomic or options.using:
-            require_one_database(homes, options.using)
-            homes = {options.using or DEFAULT_DB_ALIAS}
-        for alias in (homes or [DEFAULT_DB_ALIAS]) if self._io.blocking else ():
-            require_current_snapshot(connections[alias])
-        if router.routers:
-            read_from_primaries()
-        return FreshReads(homes)
-
-    def _check_spellings(self) -> None:
-        """A row that was absent may have appeared under another spelling, and another lock."""
-        request = self._request
-        stored, _absent = as_stored(list(request.absent), request.instances, self._options.using)
-        if others := sorted(set(stored) - set(request.absent)):
-            raise LockError(
-                f"The row {others[0]!r} was created while its key was locked in another spelling, "
-                "so the block was rolled back. Spell the key one way, or try again."
-            )
-
     def _new_fenced_transaction(self) -> FencedTransaction:
         if not self._io.blocking:
             raise TypeError(
@@ -156,7 +124,7 @@ class Block:
             try:
                 if error is None:
                     if self._request.absent and not fenced.connection.needs_rollback:
-                        self._check_spellings()
+                        require_same_spellings(self._request)
                     fenced.confirm()
             except BaseException as refusal:
                 error = refusal

@@ -6,8 +6,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Model, QuerySet
 
-from django_distlock._lock.names import Row, name_of, row_named
-from django_distlock.exceptions import LockError
+from django_distlock._lock.names import Row, name_of
 
 
 def parent_links(model: Any) -> list[Any]:
@@ -43,34 +42,11 @@ def database_of(name: str, row: Row, instances: Sequence[Model]) -> str:
     """Where the named row is written. Its instance, if there is one, may know better."""
     related = (each for each in instances if isinstance(each, row.model))
     if instance := next((each for each in related if name_of(each) == name), None):
-        return _home_of(instance) or DEFAULT_DB_ALIAS
+        return home_of(instance) or DEFAULT_DB_ALIAS
     return str(router.db_for_write(row.model))
 
 
-def databases_of(names: Sequence[str], instances: Sequence[Model]) -> set[str]:
-    """Where the locked rows are written, as far as a router or an instance tells."""
-    homes = {home for instance in instances if (home := _home_of(instance))}
-    if router.routers:
-        as_text = set(names) - set(map(name_of, instances))
-        homes |= {router.db_for_write(row.model) for row in map(row_named, as_text) if row}
-    return homes
-
-
-def require_one_database(homes: set[str], using: str | None) -> None:
-    """Moving the transaction unasked would leave the block's writes to "default" outside it."""
-    if len(homes) > 1:
-        raise LockError(
-            f"These rows are written to the databases {' and '.join(map(repr, sorted(homes)))}, "
-            "and using= or a transaction covers only one. Nest a block for each, with its using=."
-        )
-    if using is None and homes - {DEFAULT_DB_ALIAS}:
-        raise LockError(
-            f"The locked rows are written to the database {min(homes)!r}, but atomic=True would "
-            f"protect {DEFAULT_DB_ALIAS!r}. Pass using={min(homes)!r}."
-        )
-
-
-def _home_of(instance: Model) -> str | None:
+def home_of(instance: Model) -> str | None:
     """None for one that only names a row, such as ``Order(pk=7)``, in a project with no router."""
     if not router.routers:
         return instance._state.db

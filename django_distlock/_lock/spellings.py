@@ -17,7 +17,11 @@ def as_stored(
     """The names, sorted, with keys spelled as in their rows; and those whose row is absent."""
     loose: dict[tuple[Any, str], dict[str, Row]] = {}
     for name in names:
-        if (row := row_named(name)) and any(isinstance(key, str) for key in row.keys):
+        if (
+            "." in name
+            and (row := row_named(name))
+            and any(isinstance(key, str) for key in row.keys)
+        ):
             database = using or database_of(name, row, instances)
             if _compares_loosely(row.model, connections[database]):
                 loose.setdefault((row.model, database), {})[name] = row

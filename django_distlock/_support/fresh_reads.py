@@ -1,5 +1,6 @@
 """Where the ORM must read what is committed, and not what a replica or a query cache has."""
 
+import sys
 from collections.abc import Collection
 from contextvars import ContextVar
 from typing import Any
@@ -32,6 +33,10 @@ _entered: ContextVar[tuple[ref[FreshReads], ...]] = ContextVar("distlock_fresh_r
 
 def _open() -> list[FreshReads]:
     return [each for weak in _entered.get() if (each := weak()) and each.is_open]
+
+
+def has_query_cache() -> bool:
+    return "cachalot" in sys.modules or "cacheops" in sys.modules
 
 
 def fresh_databases() -> set[str]:

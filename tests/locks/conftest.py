@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.clock import stepped_clock
 from tests.support.proxy import Proxy
 
 
@@ -14,3 +15,9 @@ def proxy(redis, settings, start):
     proxy = start(Proxy(redis.port))
     settings.CACHES = redis.caches(proxy.url)
     return proxy
+
+
+@pytest.fixture
+def clock():
+    with stepped_clock() as clock:
+        yield clock

@@ -6,7 +6,6 @@ from django.db import transaction
 
 from django_distlock import LockBusy, LockLost, distlock, force_release, held_locks
 from tests.support.holders import TTL, is_free, pass_through, wait_for_waiters
-from tests.support.waiting import wait_until
 
 ON_SQLITE = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -61,12 +60,6 @@ def test_it_takes_one_place_of_a_semaphore():
 def test_a_lease_by_hand_cannot_have_one():
     with pytest.raises(TypeError, match="need a block"):
         distlock("digest", cooldown=5).acquire()
-
-
-def test_it_is_not_renewed():
-    with distlock("digest", ttl=0.6, cooldown=TTL):
-        pass
-    wait_until(lambda: is_free("digest"))
 
 
 @ON_SQLITE

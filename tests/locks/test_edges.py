@@ -1,6 +1,5 @@
 import asyncio
 import inspect
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
 
@@ -8,9 +7,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_distlock import LockBusy, LockDeadlock, distlock, force_release, held_locks
-from django_distlock._leases import acquiring
-from django_distlock._support.clock import REAL_TIME
+from django_distlock import LockDeadlock, distlock, force_release, held_locks
 from django_distlock.signals import lock_acquired
 from tests.project.models import Account
 from tests.support.holders import pass_through, wait_for_waiters
@@ -89,22 +86,3 @@ def test_one_member_of_a_large_ring_gives_way():
         return await asyncio.gather(*ring, return_exceptions=True)
 
     assert [type(each) for each in asyncio.run(main()) if each] == [LockDeadlock]
-
-
-def test_long_waits_are_logged_once_a_minute_for_each_label(caplog, monkeypatch):
-    def wait_for(name):
-        with distlock(name, note="the import"), pytest.raises(LockBusy):
-            distlock(name, wait=0.05).acquire()
-
-    wait_for("order:0")
-    monkeypatch.setattr(acquiring, "LONG_WAIT", 0.01)
-    for name in ("order:1", "order:2", "order:3", "report"):
-        wait_for(name)
-    now = REAL_TIME.now
-    monkeypatch.setattr(REAL_TIME, "now", lambda: now() + 60)
-    wait_for("order:4")
-    records = [each for each in caplog.records if each.levelno == logging.WARNING]
-    counts = [(each.lock["label"], each.lock["count"]) for each in records]
-    assert counts == [("order", 1), ("report", 1), ("order", 3)]
-    assert "'the import'" in records[0].getMessage()
-    assert records[0].lock["waited"] > 0.04

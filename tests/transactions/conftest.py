@@ -2,6 +2,7 @@ import pytest
 
 from django_distlock.models import Fence
 from tests.project.models import Account
+from tests.support.clock import stepped_clock
 from tests.support.databases import use_database
 from tests.support.servers import SQLiteFile
 
@@ -24,3 +25,9 @@ def other_database(database, start):
             editor.create_model(Account)
             editor.create_model(Fence)
         yield connection
+
+
+@pytest.fixture
+def clock():
+    with stepped_clock() as clock:
+        yield clock

@@ -43,31 +43,32 @@ def test_a_paused_holder_overwrites_nothing(account, spawn):
     assert balance() == 5
 
 
-def test_a_loop_of_writes_stops_soon_after_a_force_release(account):
-    written = []
-
-    def write():
-        store(len(written) + 1)
-        written.append(True)
-
+@pytest.mark.parametrize(("names", "serves"), [(1, 0.1), (1000, 0.5)])
+def test_one_answer_of_the_store_serves_for_a_while(account, clock, names, serves):
     def work():
-        with distlock("account", ttl=600):  # No renewal will notice.
-            write()
-            force_release("account")
-            wait_until(write)
+        with distlock(f"name:{number}" for number in range(names)):
+            clock.jump(1)
+            store(1)
+            force_release("name:0")
+            clock.jump(serves - 0.01)
+            store(2)
+            clock.jump(0.02)
+            store(3)
 
     assert not loss_from(work).rolled_back
-    assert balance() == len(written)
+    assert balance() == 2
 
 
-@ON_ONE
-def test_one_answer_serves_many_writes(account, redis):
-    with distlock("account"):
-        redis.client.config_resetstat()
-        for number in range(200):
-            store(number)
-        asked = redis.client.info("commandstats").get("cmdstat_evalsha", {"calls": 0})
-    assert asked["calls"] < 100
+def test_the_deadline_is_checked_for_every_write(account, clock):
+    def work():
+        with distlock("account", ttl=1, renew=False):
+            clock.jump(0.99)
+            store(1)
+            clock.jump(0.01)
+            store(2)
+
+    assert not loss_from(work).rolled_back
+    assert balance() == 1
 
 
 def run(sql):

@@ -1,6 +1,5 @@
 """A plain lock is kept until the transaction ends, and guards its commit."""
 
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
@@ -15,7 +14,6 @@ from django.urls import path
 
 from django_distlock import LockError, LockLost, distlock, force_release
 from django_distlock._leases import confirming
-from django_distlock._lock import holds
 from django_distlock.middleware import LockErrorMiddleware
 from django_distlock.signals import lock_lost, lock_released
 from tests.project.models import Account, Transfer
@@ -210,11 +208,11 @@ def test_a_lease_lost_before_a_commit_after_the_block_rolls_back(account):
     assert balance() == 0
 
 
-def test_swallowing_the_loss_does_not_save_the_transaction(account):
+def test_swallowing_the_loss_does_not_save_the_transaction(account, clock):
     def work():
-        with transaction.atomic(), suppress(LockLost), distlock("account", ttl=0.5, renew=False):
+        with transaction.atomic(), suppress(LockLost), distlock("account"):
             store(1)
-            time.sleep(0.5)
+            clock.jump(30)
 
     assert loss_from(work).rolled_back
     assert balance() == 0
@@ -409,9 +407,7 @@ def test_a_copy_in_autocommit_is_not_called_rolled_back(database):
 
 
 @ON_ONE
-def test_an_autocommit_write_takes_the_same_steps_under_any_number_of_names(account, monkeypatch):
-    monkeypatch.setattr(holds, "TRUSTED_FOR", 600)  # Between two questions to the store.
-
+def test_an_autocommit_write_takes_the_same_steps_under_any_number_of_names(account, clock):
     def steps_under(count):
         lines = []
 
