@@ -14,6 +14,8 @@ from django_distlock._support import threads
 from tests.support.holders import TTL, is_free
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.oldest
+
 
 def test_each_async_generator_frees_its_own_place():
     slots = distlock("slots", limit=2)

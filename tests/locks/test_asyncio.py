@@ -14,6 +14,8 @@ from tests.support.holders import TTL, is_free, leftovers, wait_for_waiters
 from tests.support.processes import hear, tell
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.oldest
+
 
 def test_the_async_forms(redis):
     @distlock("job:{number}", wait=0, on_busy=lambda number: asyncio.sleep(0, "busy"))
@@ -36,6 +38,7 @@ def test_the_async_forms(redis):
     assert leftovers(redis) == []
 
 
+@pytest.mark.every_store
 def test_a_task_reenters_through_sync_to_async_but_its_children_do_not():
     def enter():
         with distlock("report", wait=0) as lease:
@@ -55,6 +58,7 @@ def test_a_task_reenters_through_sync_to_async_but_its_children_do_not():
     asyncio.run(main())
 
 
+@pytest.mark.every_store
 def test_loss_is_reported():
     async def main():
         async with distlock("report"):
@@ -116,6 +120,7 @@ def crowd(count):
     return served[0]
 
 
+@pytest.mark.slow
 def test_5000_waiting_tasks_cost_no_thread_or_connection(spawn, redis, settings):
     settings.CACHES = redis.caches(CONNECTION_POOL_KWARGS={"client_name": "tasks"})
     child = spawn(crowd, 5000)
@@ -198,6 +203,7 @@ def test_a_timeout_leaves_the_queue(redis):
         wait_until(lambda: not redis.client.keys("*:queue:*"), timeout=5)
 
 
+@pytest.mark.every_store
 def test_threads_and_several_loops_exclude_each_other():
     total = [0]
 
@@ -225,6 +231,7 @@ def test_threads_and_several_loops_exclude_each_other():
     assert total == [100]
 
 
+@pytest.mark.every_store
 def test_a_blocked_loop_keeps_its_lease():
     async def main():
         async with distlock("report", ttl=TTL):

@@ -9,6 +9,8 @@ from django.utils.decorators import method_decorator
 from django_distlock import LockBusy, distlock, held_locks
 from tests.project.models import Account
 
+pytestmark = pytest.mark.oldest
+
 
 def held():
     return [each.name for each in held_locks()]

@@ -28,6 +28,7 @@ def test_another_process_resumes_and_renews(spawn, redis):
     assert leftovers(redis) == []
 
 
+@pytest.mark.every_store
 def test_a_handle_is_resumed_once():
     handle = distlock("report").acquire().detach(ttl=600)
     lease = distlock.resume(handle).acquire()
@@ -55,6 +56,7 @@ def test_an_unresumed_lease_is_a_cool_down():
 
 
 @pytest.mark.parametrize("options", [{"shared": True}, {"limit": 2}], ids=str)
+@pytest.mark.every_store
 def test_the_kind_travels_with_the_handle(options):
     handle = distlock("doc", **options).acquire().detach()
     with distlock.resume(handle):
@@ -97,6 +99,7 @@ def test_a_name_with_a_long_label_resumes():
         assert list(lease.tokens) == [name]
 
 
+@pytest.mark.every_store
 def test_extend_prolongs_every_name_and_keeps_the_handle():
     handle = distlock("a", "b").acquire().detach(ttl=100)
     distlock.extend(handle, ttl=600)
@@ -125,6 +128,7 @@ def test_release_frees_a_handle_once(redis):
     assert leftovers(redis) == []
 
 
+@pytest.mark.every_store
 def test_keep_on_error_lets_a_retry_resume_the_handle():
     lease = distlock("a", "b", note="batch 9").acquire()
     handle = lease.detach(ttl=600)

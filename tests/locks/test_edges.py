@@ -13,6 +13,8 @@ from tests.project.models import Account
 from tests.support.holders import pass_through, wait_for_waiters
 from tests.support.waiting import PATIENCE
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.mark.parametrize("option", ["renew", "scoped", "atomic", "refresh", "shared"])
 def test_none_is_no_flag(option):

@@ -94,6 +94,7 @@ def interrupt_everywhere(use, error):
         (after_waiting, KeyboardInterrupt),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_renewed_for_ever(spawn, use, error):
     steps, still_works = spawn(interrupt_everywhere, use, error).result(timeout=120)
     assert steps > 100

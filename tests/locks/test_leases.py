@@ -57,6 +57,7 @@ def test_a_holder_stopped_past_its_lease_gets_lock_lost(spawn):
         assert [held.token for held in held_locks()] == [lease.token]
 
 
+@pytest.mark.oldest
 def test_a_silent_link_loses_the_lease_before_anyone_else_gets_it(proxy, redis):
     lease = distlock("report", ttl=TTL).acquire()
     proxy.silent = True
@@ -67,6 +68,7 @@ def test_a_silent_link_loses_the_lease_before_anyone_else_gets_it(proxy, redis):
 
 
 @pytest.mark.parametrize("fault", ["swallow", "lose_reply"])
+@pytest.mark.oldest
 def test_one_failed_renewal_costs_nothing(proxy, fault):
     with distlock("report", ttl=TTL) as lease:
         getattr(proxy, fault)(scripts.RENEW.digest)
@@ -74,6 +76,7 @@ def test_one_failed_renewal_costs_nothing(proxy, fault):
     assert proxy.faults == 1
 
 
+@pytest.mark.oldest
 def test_script_flush_while_held(redis):
     with distlock("report", ttl=TTL) as lease:
         redis.client.script_flush()
@@ -84,6 +87,7 @@ def test_script_flush_while_held(redis):
 
 @pytest.mark.parametrize("script", ["ACQUIRE", "RELEASE"])
 @pytest.mark.parametrize("options", [{}, {"shared": True}, {"limit": 2}], ids=str)
+@pytest.mark.oldest
 def test_a_lost_reply_is_a_success(proxy, redis, script, options):
     assert is_free("report")  # Loads the scripts, so that the lost call really runs.
     proxy.lose_reply(getattr(scripts, script).digest)
@@ -93,6 +97,7 @@ def test_a_lost_reply_is_a_success(proxy, redis, script, options):
     assert leftovers(redis) == []
 
 
+@pytest.mark.oldest
 def test_with_redis_down_the_body_does_not_run(start, settings):
     server = start(RedisServer())
     settings.CACHES = server.caches(IGNORE_EXCEPTIONS=True)
@@ -103,6 +108,7 @@ def test_with_redis_down_the_body_does_not_run(start, settings):
     assert is_free("report")
 
 
+@pytest.mark.oldest
 def test_a_release_that_cannot_reach_redis_is_logged(start, settings, caplog):
     server = start(RedisServer())
     settings.CACHES = server.caches()
@@ -128,6 +134,7 @@ def fork_while_holding():
     os._exit(0)
 
 
+@pytest.mark.slow
 def test_a_forked_child_cannot_enter_or_free_and_renews_its_own(spawn):
     assert spawn(fork_while_holding).result() == (b"entered=None lost=False owned=False", True)
 
@@ -160,6 +167,7 @@ def hold_with_clock_off_by(offset):
         hear()
 
 
+@pytest.mark.slow
 def test_a_clock_that_is_an_hour_off_changes_nothing(spawn):
     children = []
     with distlock("report"):
@@ -176,6 +184,7 @@ def test_a_clock_that_is_an_hour_off_changes_nothing(spawn):
         child.result()
 
 
+@pytest.mark.slow
 def test_greenlets_exclude_each_other_and_renew(redis):
     command = [sys.executable, "-m", "tests.locks.under_gevent", redis.url]
     output = subprocess.run(command, capture_output=True, text=True, timeout=60)
@@ -190,6 +199,7 @@ def hold_many(count):
     hear()
 
 
+@pytest.mark.slow
 def test_many_locks_share_one_thread_and_batch_their_renewals(spawn, start, settings):
     server = start(RedisServer())
     settings.CACHES = server.caches()
@@ -201,6 +211,7 @@ def test_many_locks_share_one_thread_and_batch_their_renewals(spawn, start, sett
     assert renewal_calls < renewals * 0.8
 
 
+@pytest.mark.slow
 def test_a_short_lease_does_not_cost_a_long_one_its_patience(proxy):
     with distlock("long", ttl=6):
         proxy.delay = 0.25  # Too slow for the short one's renewals.

@@ -5,6 +5,8 @@ import os
 import random
 import time
 
+import pytest
+
 from django_distlock import distlock, held_locks
 from tests.support.holders import TTL
 from tests.support.waiting import wait_until
@@ -42,6 +44,7 @@ def work_in_tasks(path, seed):
     asyncio.run(main())
 
 
+@pytest.mark.slow
 def test_no_forbidden_overlap(spawn, tmp_path):
     path, programs = tmp_path / "journal", [work_in_thread, work_in_tasks]
     path.touch()

@@ -11,6 +11,8 @@ from django_distlock import LockBusy, LockLost, distlock, force_release
 from django_distlock.cache import aget_or_set, get_or_set
 from tests.support.holders import wait_for_waiters
 
+pytestmark = pytest.mark.oldest
+
 LOCK = "cache:default:token"
 
 

@@ -37,6 +37,7 @@ def test_a_block_holds_the_lock_and_leaves_nothing(redis):
     assert leftovers(redis) == []
 
 
+@pytest.mark.every_store
 def test_the_holder_is_recorded():
     with distlock("order:7", ttl=timedelta(minutes=1)) as lease:
         (held,) = held_locks()
@@ -47,6 +48,7 @@ def test_the_holder_is_recorded():
     assert held.site == f"{__file__}:{line}"
 
 
+@pytest.mark.every_store
 def test_busy_names_the_lock_and_its_holder(spawn):
     holder = spawn(hold, "report")
     holder.hear()
@@ -99,6 +101,7 @@ def test_tokens_rise_while_the_clock_is_behind(redis):
 @pytest.mark.parametrize(
     "name", ["a b", "{x}", "*?[", "a\nb\r\n", "\0", "\ud800", "日本語🔒", "é" * 1000, "x:queued"]
 )
+@pytest.mark.every_store
 def test_any_text_is_a_name(name):
     with distlock(name):
         assert not is_free(name)
@@ -106,6 +109,7 @@ def test_any_text_is_a_name(name):
         assert [held.name for held in held_locks(name[:3])] == [name]
 
 
+@pytest.mark.every_store
 def test_search_is_plain_text_in_any_case():
     with distlock("Report:1", "report:*", "other"):
         assert [held.name for held in held_locks("REPORT")] == ["Report:1", "report:*"]
@@ -195,6 +199,7 @@ def test_a_limited_lease_ends(options):
     assert lease.lost
 
 
+@pytest.mark.slow
 def test_max_hold_ends_a_renewed_lease_no_sooner_than_it_says():
     lease = distlock("report", ttl=TTL, max_hold=2 * TTL).acquire()
     with distlock("report", wait=10) as successor:
@@ -210,6 +215,7 @@ def test_errors_pickle(error):
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
 
+@pytest.mark.every_store
 def test_a_note_is_shown_with_its_holder():
     @distlock("export", note="for team {team}")
     def export(team):

@@ -13,7 +13,7 @@ from tests.locks.views import STYLES
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.urls("tests.locks.views")
+pytestmark = [pytest.mark.urls("tests.locks.views"), pytest.mark.oldest]
 
 
 @pytest.mark.parametrize("style", STYLES)

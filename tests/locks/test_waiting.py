@@ -22,6 +22,8 @@ def hold_once_subscribed(*names, **options):
     return hold(*names, **options)
 
 
+@pytest.mark.every_store
+@pytest.mark.oldest
 def test_waiters_are_served_in_order(spawn):
     waiters = []
     with distlock("report"):
@@ -33,6 +35,7 @@ def test_waiters_are_served_in_order(spawn):
     assert entries == sorted(entries)
 
 
+@pytest.mark.every_store
 def test_the_releaser_does_not_overtake(spawn):
     with distlock("report"):
         waiter = spawn(hold, "report")
@@ -52,6 +55,7 @@ def test_a_hand_off_needs_no_further_round_trip(spawn, redis):
 
 @pytest.mark.parametrize("program", [hold, hold_once_subscribed])
 @pytest.mark.parametrize("fault", ["kill", "stop"])
+@pytest.mark.slow
 def test_twenty_dead_waiters_cost_no_lease(spawn, redis, program, fault):
     with distlock("report"):
         dead = [spawn(program, "report", ttl=HOUR, wait=None) for _ in range(20)]
@@ -68,6 +72,7 @@ def test_twenty_dead_waiters_cost_no_lease(spawn, redis, program, fault):
     assert survivor.result()
 
 
+@pytest.mark.every_store
 def test_a_skipped_waiter_queues_again(spawn):
     with distlock("report"):
         waiter = spawn(pass_through, "report")
@@ -93,6 +98,7 @@ def test_a_waiter_stopped_at_its_turn_does_not_enter_beside_the_next_holder(spaw
     assert sleeper.hear()["report"] > lease.token
 
 
+@pytest.mark.slow
 def test_200_threads_need_few_connections(redis, settings):
     pool_options = {"max_connections": 5, "client_name": "crowd"}
     settings.CACHES = redis.caches(CONNECTION_POOL_KWARGS=pool_options)
@@ -107,6 +113,8 @@ def test_200_threads_need_few_connections(redis, settings):
     assert leftovers(redis) == []
 
 
+@pytest.mark.slow
+@pytest.mark.oldest
 def test_a_wait_may_outlast_the_socket_timeout(redis, settings):
     settings.CACHES = redis.caches(SOCKET_TIMEOUT=1)
     first = distlock("report", ttl=2.5, renew=False).acquire()
@@ -149,6 +157,7 @@ def transfer_repeatedly(*names):
     return True
 
 
+@pytest.mark.every_store
 def test_opposite_orders_and_repeated_names_do_not_deadlock(spawn):
     orders = [("a", "b"), ("b", "a"), ("b", "a", "b"), ("c", "b", "a")]
     children = [spawn(transfer_repeatedly, *names) for names in orders]
@@ -156,6 +165,7 @@ def test_opposite_orders_and_repeated_names_do_not_deadlock(spawn):
 
 
 @pytest.mark.parametrize("take", ["__enter__", "acquire"])
+@pytest.mark.every_store
 def test_several_names_are_all_or_none(take):
     other = distlock("b").acquire()
     with pytest.raises(LockBusy) as caught:

@@ -38,6 +38,7 @@ def test_the_list_never_walks_the_keyspace(operator, take, deployment):
         assert not {"cmdstat_keys", "cmdstat_scan"} & server.client.info("commandstats").keys()
 
 
+@pytest.mark.every_store
 def test_search_filter_and_order(operator, take):
     for name, options in [("b:Old", {}), ("c:mid", {"shared": True}), ("a:new", {"limit": 2})]:
         take(name, **options)
@@ -132,6 +133,7 @@ def test_pages_cover_every_holder_once(operator, take):
     assert pages[0].links("3") == ["?o=name&p=3"]
 
 
+@pytest.mark.every_store
 def test_names_stay_text_in_pages_links_and_search(operator, take):
     take(list(AWKWARD_NAMES))
     page = Html(operator.get(LIST))

@@ -42,6 +42,7 @@ def test_release_serves_the_waiter_and_is_logged(operator, take, spawn):
     assert f"with token {lease.token}. Reason: <b>hung</b>" in Html(operator.get(detail)).text
 
 
+@pytest.mark.every_store
 def test_only_the_chosen_holder_of_a_shared_lock_is_evicted(operator, take):
     first, second = take("prices", shared=True), take("prices", shared=True)
     choices = [each for each in Html(operator.get(LIST)).choices() if str(first.token) in each]
@@ -49,6 +50,7 @@ def test_only_the_chosen_holder_of_a_shared_lock_is_evicted(operator, take):
     assert [held.token for held in held_locks()] == [second.token]
 
 
+@pytest.mark.every_store
 def test_a_lock_that_changed_hands_is_left_alone(operator, take):
     moved, freed = take("moved"), take("freed")
     take("stuck")

@@ -15,6 +15,7 @@ from tests.project.models import Account
 from tests.support.processes import hear, tell
 
 
+@pytest.mark.every_store
 def test_list_prints_a_line_per_holder(take):
     assert manage("list") == "No locks found.\n"
     lease = take(list(AWKWARD_NAMES))
@@ -46,6 +47,7 @@ def test_list_as_json_gives_exact_names(take):
     assert datetime.fromisoformat(records[0]["since"]).tzinfo
 
 
+@pytest.mark.every_store
 def test_release_evicts_one_holder_or_all(take):
     first, *_ = [take("prices", shared=True) for _ in range(3)]
     assert f"token {first.token}" in manage("release", "prices", "--token", str(first.token))

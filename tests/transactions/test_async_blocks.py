@@ -13,7 +13,7 @@ from django_distlock import LockBusy, LockLost, distlock, force_release
 from tests.project.models import Account
 from tests.transactions.steps import ON_ONE, balance, loss_from, store
 
-pytestmark = ON_ONE
+pytestmark = [ON_ONE, pytest.mark.oldest]
 
 
 @transaction.atomic

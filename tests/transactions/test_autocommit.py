@@ -20,6 +20,8 @@ from tests.support.processes import pause
 from tests.support.waiting import PATIENCE, wait_until
 from tests.transactions.steps import ON_ONE, balance, loss_from, store
 
+pytestmark = pytest.mark.oldest
+
 
 def add_one(**options):
     with distlock("account", **options):

@@ -7,7 +7,7 @@ from django.db import connection, connections, transaction
 
 from django_distlock._lock.transactions.hooks import Hooks
 
-pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+pytestmark = [pytest.mark.parametrize("database", ["sqlite"], indirect=True), pytest.mark.oldest]
 
 
 @pytest.fixture

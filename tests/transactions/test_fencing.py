@@ -16,6 +16,8 @@ from tests.support.holders import TTL, is_free
 from tests.support.processes import pause, tell
 from tests.transactions.steps import ON_ONE, ON_SERVERS, balance, loss_from, store
 
+pytestmark = pytest.mark.oldest
+
 
 def believe_redis_agrees():
     """Leave the fence as the only protection, as a pause just after the check would."""
@@ -78,6 +80,7 @@ def test_no_update_is_lost_wherever_the_holder_is_paused(account, spawn, redis, 
     assert stale.hear() + 10 == balance()
 
 
+@pytest.mark.every_store
 def test_a_loss_is_rolled_back_and_says_so(account):
     def work():
         with distlock("account", atomic=True):
@@ -96,6 +99,7 @@ def test_a_loss_is_never_raised_after_the_commit(account):
     assert balance() == 1
 
 
+@pytest.mark.every_store
 def test_the_body_runs_in_a_transaction_that_frees_the_lock_before_callbacks(account):
     seen = []
     with suppress(KeyError), distlock("account", atomic=True):
@@ -135,6 +139,7 @@ def test_a_stamp_undone_by_a_savepoint_is_made_again(account):
 
 
 @pytest.mark.parametrize("ahead", [0, 3_600_000_000], ids=["same token", "clock stepped back"])
+@pytest.mark.every_store
 def test_a_holder_behind_the_stored_token_recovers(account, ahead):
     with distlock("account") as lease:
         stored = lease.token + ahead
@@ -269,6 +274,7 @@ def test_a_loss_also_stops_the_blocks_writes_to_another_open_transaction(account
     assert not Account.objects.using("other").exists()
 
 
+@pytest.mark.every_store
 def test_a_force_released_holder_is_rolled_back_though_nobody_followed_it(account):
     def work():
         with distlock("account", atomic=True):

@@ -11,6 +11,8 @@ from tests.project.models import Account
 from tests.support.holders import is_free
 from tests.transactions.steps import balance, loss_from, store
 
+pytestmark = pytest.mark.oldest
+
 
 def check_locks_free_as_in_production():
     Account.objects.create()

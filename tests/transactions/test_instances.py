@@ -13,6 +13,8 @@ from tests.project import models
 from tests.project.models import Account
 from tests.transactions.steps import ON_ONE, balance, store
 
+pytestmark = pytest.mark.oldest
+
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 ID = uuid.UUID(int=10)
 

@@ -15,6 +15,8 @@ from tests.project.models import Account, Job
 from tests.support.stale_reads import QUERY_CACHES, StaleReads
 from tests.transactions.steps import ON_ONE, balance
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture(params=QUERY_CACHES)
 def start_cached(request, spawn, shared_redis, account):

@@ -14,7 +14,7 @@ from tests.support.databases import use_database
 from tests.support.holders import wait_for_waiters
 from tests.transactions.steps import ON_ONE, balance, store
 
-pytestmark = [pytest.mark.urls(__name__), ON_ONE]
+pytestmark = [pytest.mark.urls(__name__), ON_ONE, pytest.mark.oldest]
 
 
 def two_steps(request, writes):

@@ -14,6 +14,8 @@ from tests.support.servers import PostgresReplica
 from tests.support.stale_reads import ReadsFromOther
 from tests.transactions.steps import ON_ONE, balance, store
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture
 def lagging(account, database, start, settings):

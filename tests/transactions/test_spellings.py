@@ -11,6 +11,8 @@ from django_distlock import LockError, distlock, force_release, held_locks
 from tests.project.models import Coupon, Seat
 from tests.support.holders import is_free
 
+pytestmark = pytest.mark.oldest
+
 ON_MARIADB = pytest.mark.parametrize("database", ["mariadb"], indirect=True)
 
 

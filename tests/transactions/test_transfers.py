@@ -12,6 +12,8 @@ from django_distlock import LockLost, distlock
 from tests.project.models import Account, Transfer
 from tests.support.processes import pause, tell
 
+pytestmark = pytest.mark.slow
+
 WORKERS, TRANSFERS = 4, 40
 
 

@@ -23,6 +23,8 @@ from tests.support.processes import hear, tell
 from tests.support.proxy import Proxy
 from tests.transactions.steps import ON_ONE, ON_SERVERS, balance, kill_connection, loss_from, store
 
+pytestmark = pytest.mark.oldest
+
 
 @distlock("account", wait=None)
 def add_one(request):
