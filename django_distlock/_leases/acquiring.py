@@ -7,7 +7,6 @@ from math import inf
 from typing import Any
 
 from django_distlock._leases.actors import running_loop
-from django_distlock._leases.diagnostics import tracing
 from django_distlock._leases.diagnostics.long_waits import LONG_WAIT
 from django_distlock._leases.grant import Grant, Terms, ending
 from django_distlock._leases.io import IO
@@ -41,9 +40,7 @@ async def acquire(
     """Queue for the name, or ask for it with the operation that ``instead`` makes for an owner."""
     client = service.client
     owner, asked = client.new_owner(), client.clock.now()
-    grant = trace = None
-    if tracing.INSTALLED and tracing.is_on():
-        trace = tracing.Trace(name, terms.label, terms.description.kind)
+    grant, trace = None, service.begin_trace(name, terms)
     try:
         token, started = await _win(io, service, name, owner, terms, give_up_at, instead)
         grant = Grant(client, name, owner, terms, token, started)

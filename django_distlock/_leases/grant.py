@@ -4,15 +4,24 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from weakref import ref
 
 from django_distlock._leases.actors import Actor
 from django_distlock._leases.client import Client
-from django_distlock._leases.diagnostics.tracing import Trace
 from django_distlock._stores.operations import Release, Transfer
 from django_distlock._stores.records import Description
 from django_distlock.signals import logger
+
+
+class Trace(Protocol):
+    """What instrumentation is told of one wait, and of the hold that follows."""
+
+    def hold(self, token: int) -> None: ...
+
+    def fail(self, error: BaseException) -> None: ...
+
+    def end(self, outcome: str) -> None: ...
 
 
 class Successor(NamedTuple):

@@ -11,6 +11,7 @@ from django.dispatch import receiver
 from django_distlock._conf import get_config
 from django_distlock._leases.client import Client
 from django_distlock._leases.diagnostics.long_waits import LongWaits
+from django_distlock._leases.diagnostics.tracing import begin_trace
 from django_distlock._leases.diagnostics.watcher import Watcher
 from django_distlock._leases.renewer import Renewer
 from django_distlock._leases.waiting_room import WaitingRoom
@@ -28,6 +29,7 @@ class Service:
         self.watcher: Watcher = Watcher(client, lambda: self.renewer.grants(), room.waiters)
         self.renewer = Renewer(client, self.watcher.look_by)
         self.long_waits = LongWaits(clock)
+        self.begin_trace = begin_trace
 
     def close(self) -> None:
         """End the threads and connections. Any later use starts what it needs again."""

@@ -64,6 +64,13 @@ class _Distlock:
         key: On a decorator, a function of the call's arguments that returns the names.
         on_busy: On a decorator, a function that is called with the call's arguments in place
             of raising LockBusy.
+
+    Raises:
+        LockBusy: Others held it for the whole wait. The body did not run.
+        LockUnavailable: The store could not be reached. The body did not run.
+        LockLost: The lease ended before the block or its transaction did.
+        LockError: The block could not protect its rows, or would wait for itself.
+        TypeError, ValueError: A name or an option is unfit.
     """
 
     @overload
@@ -97,6 +104,10 @@ class _Distlock:
             **options: As for ``distlock``. ``using`` is by default the database that the rows
                 are written to. ``wait`` is how long to keep looking while every row is held,
                 and is 0 by default.
+
+        Raises:
+            TypeError: The queryset's rows cannot be read again one by one.
+            LockError: As ``distlock`` does, but never ``LockBusy``.
         """
         return FirstFree(queryset, options)
 
@@ -110,6 +121,10 @@ class _Distlock:
             keep_on_error: If the block raises or is rolled back, hand the lease back, so that a
                 retry can resume the same handle.
             **options: As for ``distlock``, but for ``shared`` and ``limit``: it keeps its kind.
+
+        Raises:
+            LockLost: On entry, if the lease has ended or has been resumed already.
+            ValueError: It is not a whole handle.
         """
         if options.keys() & {"shared", "limit"}:
             raise TypeError("A resumed lease keeps its kind, so it takes no shared= or limit=.")
@@ -164,6 +179,9 @@ def force_release(
             be a name from ``held_locks()``, in any scope.
         token: Evict only the holder with this token. By default, evict all.
         scoped: As for ``distlock``.
+
+    Raises:
+        LockUnavailable: The store did not answer, so a holder may or may not have been evicted.
     """
     if token is not None and type(token) is not int:
         raise TypeError(f"token must be a whole number, as held_locks() gives it, not {token!r}.")

@@ -45,12 +45,13 @@ def test_a_handle_is_not_resumed_twice_by_reentry():
         pass
 
 
-def test_an_unresumed_lease_is_a_cool_down():
+def test_an_unresumed_lease_is_a_cool_down(clock):
     with distlock("sms", ttl=60) as lease:
         handle = lease.detach(ttl=1)
         assert not distlock("sms").owned()
     assert not is_free("sms")
-    wait_until(lambda: is_free("sms"))
+    clock.jump(1.01)
+    assert is_free("sms")
     with pytest.raises(LockLost), distlock.resume(handle):
         pass
 

@@ -1,6 +1,5 @@
 import asyncio
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -79,12 +78,10 @@ def test_when_the_computing_caller_fails_the_next_one_tries():
         assert isinstance(first.exception(), ConnectionError)
 
 
-def test_a_caller_that_lost_the_lock_stores_nothing(settings):
-    settings.DISTLOCK = {"TTL": 1.5}
-
+def test_a_caller_that_lost_the_lock_stores_nothing(clock):
     def outlive_the_lease():
         force_release(LOCK)
-        time.sleep(1.5)
+        clock.advance(11)
 
     with pytest.raises(LockLost):
         get_or_set("token", outlive_the_lease, 60)

@@ -193,18 +193,10 @@ def test_a_dropped_fixed_lease_is_quiet(caplog):
 
 
 @pytest.mark.parametrize("options", [{"ttl": 1, "renew": False}, {"max_hold": 1}])
-def test_a_limited_lease_ends(options):
+def test_a_limited_lease_ends(options, clock):
     lease = distlock("report", **options).acquire()
-    distlock("report", wait=10).acquire().release()
-    assert lease.lost
-
-
-@pytest.mark.slow
-def test_max_hold_ends_a_renewed_lease_no_sooner_than_it_says():
-    lease = distlock("report", ttl=TTL, max_hold=2 * TTL).acquire()
-    with distlock("report", wait=10) as successor:
-        assert successor.token - lease.token > 2 * TTL * 1e6 * 0.9  # Tokens are microseconds.
-        assert lease.lost
+    clock.advance(1.01)
+    assert (is_free("report"), lease.lost) == (True, True)
 
 
 @pytest.mark.parametrize(

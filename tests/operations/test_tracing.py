@@ -100,7 +100,7 @@ def test_a_hold_lasts_until_the_commit(database, redis, spawn):
 
 
 def test_without_a_provider_no_span_is_made(redis, monkeypatch):
-    monkeypatch.setattr(tracing, "Trace", None)
+    monkeypatch.setattr(tracing, "_Spans", None)
     with distlock("a") as lease:
         assert lease.token
 

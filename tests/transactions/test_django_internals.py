@@ -1,4 +1,4 @@
-"""What `orm/hooks.py` assumes of Django. If a release changes one of these, look there."""
+"""What `_patches/django.py` and the hooks assume of Django. If one of these fails, look there."""
 
 from contextlib import suppress
 

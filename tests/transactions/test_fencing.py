@@ -114,11 +114,11 @@ def test_the_body_runs_in_a_transaction_that_frees_the_lock_before_callbacks(acc
     assert seen == [True]
 
 
-def test_a_loss_in_a_savepoint_leaves_the_outer_transaction_usable(account):
+def test_a_loss_in_a_savepoint_leaves_the_outer_transaction_usable(account, clock):
     def work():
-        with distlock("account", atomic=True, ttl=0.5, renew=False) as lease:
+        with distlock("account", atomic=True) as lease:
             store(1)
-            time.sleep(0.5)
+            clock.jump(30)
             lease.check()
 
     with transaction.atomic():
@@ -263,12 +263,14 @@ def test_no_names_is_a_plain_transaction(account):
 
 
 @ON_ONE
-def test_a_loss_also_stops_the_blocks_writes_to_another_open_transaction(account, other_database):
+def test_a_loss_also_stops_the_blocks_writes_to_another_open_transaction(
+    account, other_database, clock
+):
     def work():
-        lock = distlock("account", atomic=True, ttl=0.5, renew=False)
+        lock = distlock("account", atomic=True)
         with transaction.atomic("other"), suppress(LockLost), lock:
             Account.objects.using("other").create()
-            time.sleep(0.5)
+            clock.jump(30)
 
     assert loss_from(work).rolled_back
     assert not Account.objects.using("other").exists()

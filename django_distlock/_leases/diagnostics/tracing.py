@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from django_distlock._leases.grant import Terms, Trace
 from django_distlock._support.display import printable
 from django_distlock.exceptions import LockBusy, LockDeadlock, LockUnavailable
 
@@ -17,11 +18,13 @@ _OUTCOMES = {LockDeadlock: "deadlock", LockBusy: "busy", LockUnavailable: "unava
 _FAULTS = ("deadlock", "unavailable", "lost")
 
 
-def is_on() -> bool:
-    return trace._TRACER_PROVIDER is not None  # The public way reads the environment each time.
+def begin_trace(name: str, terms: Terms) -> Trace | None:
+    if not INSTALLED or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return None
+    return _Spans(name, terms.label, terms.description.kind)
 
 
-class Trace:
+class _Spans:
     """A wait's span, and then its hold's.
 
     Both are children of the caller's span. Neither becomes the current one, since a hold may
