@@ -17,4 +17,4 @@ class DistlockConfig(AppConfig):
         if apps.is_installed("cachalot"):
             cachalot.install()
         if apps.is_installed("cacheops"):
-            cacheops.install()
+            cacheops.install(lock_keys_beside)

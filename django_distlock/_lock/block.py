@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from django.db import DEFAULT_DB_ALIAS, router
+from django.db import router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
@@ -14,6 +14,7 @@ from django_distlock._leases.releasing import release
 from django_distlock._lock.databases import reads_for, require_same_spellings
 from django_distlock._lock.holds import Hold, anyone_holds, find_hold
 from django_distlock._lock.lease import BlockLease, Lease
+from django_distlock._lock.names import name_of
 from django_distlock._lock.options import Options
 from django_distlock._lock.request import Request
 from django_distlock._lock.transactions import guard, hooks
@@ -70,7 +71,9 @@ class Block:
                 fenced.begin()
                 self._transaction = fenced
                 fenced.reserve_sqlite()
-            if options.refresh:
+            if request.lazy_rows:
+                await io.run(request.lazy_rows.read_again, uses_orm=True)
+            elif options.refresh:
                 await io.run(partial(_reload, request.instances, options.using), uses_orm=True)
         except BaseException as error:
             await self.exit(error)
@@ -80,6 +83,12 @@ class Block:
     async def exit(self, error: BaseException | None) -> None:
         if self._request.service.client.runtime.is_inherited:  # A fork leaves its parent's block.
             return
+        if error is None and self._request.absent:
+            try:
+                await self._io.run(partial(require_same_spellings, self._request), uses_orm=True)
+            except BaseException as refusal:
+                await self.exit(refusal)
+                raise
         if self._fresh_reads:
             self._fresh_reads.__exit__()
         if self._cover:
@@ -110,7 +119,7 @@ class Block:
                 "atomic=True needs synchronous code, as Django's transactions do. "
                 "Put the block in a function, and call that through sync_to_async."
             )
-        return FencedTransaction(self._options.using or DEFAULT_DB_ALIAS)
+        return FencedTransaction(self._options.using)
 
     def _reentered_holds(self) -> dict[str, Hold]:
         found = {name: hold for name in self._request.names if (hold := find_hold(name))}
@@ -123,8 +132,6 @@ class Block:
         try:
             try:
                 if error is None:
-                    if self._request.absent and not fenced.connection.needs_rollback:
-                        require_same_spellings(self._request)
                     fenced.confirm()
             except BaseException as refusal:
                 error = refusal
@@ -230,7 +237,13 @@ def _check_reentry(grant: Grant, wanted: Options) -> None:
 
 
 def _reload(instances: Sequence[Model], using: str | None) -> None:
+    copies: dict[tuple[str, str], Model] = {}
     for instance in instances:
         # A read replica may not have the previous holder's commit yet.
         primary = using or router.db_for_write(instance._meta.model, instance=instance)
         instance.refresh_from_db(using=primary)
+        if copies.setdefault((primary, name := name_of(instance)), instance) is not instance:
+            raise LockError(
+                f"Two instances stand for the row {name!r}, so saving one would undo the other. "
+                "Use one instance for each row."
+            )

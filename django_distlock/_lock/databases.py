@@ -20,7 +20,7 @@ def reads_for(request: Request, is_blocking: bool) -> FreshReads | None:
     """How the block must read. Raises ``LockError`` if it could not protect its rows."""
     options, names = request.options, [given_name(name) for name in request.names if "." in name]
     if not (options.atomic or options.refresh or any(map(row_named, names))):
-        is_needed = has_query_cache() and options.kind in ("exclusive", "shared")
+        is_needed = has_query_cache() and options.limit <= 1
         return FreshReads() if is_needed else None
     homes = _homes_of(names, request.instances)
     if options.atomic or options.using:
@@ -35,11 +35,14 @@ def reads_for(request: Request, is_blocking: bool) -> FreshReads | None:
 
 def require_same_spellings(request: Request) -> None:
     """A row that was absent may have appeared under another spelling, and another lock."""
+    if any(each.needs_rollback for each in connections.all(initialized_only=True)):
+        return
     stored, _absent = as_stored(list(request.absent), request.instances, request.options.using)
     if others := sorted(set(stored) - set(request.absent)):
         raise LockError(
             f"The row {others[0]!r} was created while its key was locked in another spelling, "
-            "so the block was rolled back. Spell the key one way, or try again."
+            "so the block was not protected. Spell the key one way, or use atomic=True, which "
+            "rolls such a block back."
         )
 
 
@@ -62,5 +65,6 @@ def _require_one_database(homes: set[str], using: str | None) -> None:
     if using is None and homes - {DEFAULT_DB_ALIAS}:
         raise LockError(
             f"The locked rows are written to the database {min(homes)!r}, but atomic=True would "
-            f"protect {DEFAULT_DB_ALIAS!r}. Pass using={min(homes)!r}."
+            f"protect {DEFAULT_DB_ALIAS!r}. Pass using={min(homes)!r}, or using='default' if "
+            "the block writes there."
         )

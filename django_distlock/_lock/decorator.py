@@ -1,5 +1,5 @@
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
@@ -72,17 +72,20 @@ class _Recipe:
         self._has_note_template = NameTemplate(options.note, self._signature, title, "note").fields
 
     def request(self, args: Any, kwargs: Any) -> Request:
-        options, targets = self._options, self._fixed
+        options = self._options
+        targets: Sequence[Any] = self._fixed
         instances: list[Model] = []
         if self._templates or self._has_note_template:
             arguments = bind(self._signature, args, kwargs)
-            targets = targets + [each.fill(arguments, instances) for each in self._templates]
+            targets = self._fixed + [each.fill(arguments, instances) for each in self._templates]
             if self._has_note_template:
                 options = replace(options, note=options.note.format_map(arguments)[:LONGEST_NOTE])
         if options.key:
-            targets = list(flatten((options.key(*args, **kwargs),)))
-        instances += [each for each in targets if isinstance(each, Model)]
-        return Request.for_names(sorted(set(map(name_of, targets))), options, self._site, instances)
+            targets = flatten((options.key(*args, **kwargs),))
+        names = sorted(set(map(name_of, targets)))
+        return Request.for_targets(
+            names, [*targets, *instances] if instances else targets, options, self._site
+        )
 
 
 def _title_of(function: Any, original: Any) -> str:

@@ -1,6 +1,7 @@
 """Which actor holds what, for re-entry and for guarding its commits."""
 
 import threading
+from contextvars import ContextVar
 from math import inf
 from weakref import ref
 
@@ -24,6 +25,10 @@ class Holdings:
         self.registry = registry
         self.commits = self.rollbacks = 0
         self.slots: dict[str, ref[Hold]] = {}
+        # Its open atomic=True blocks, outermost first: each one's using=, and when it began.
+        self.fences: list[tuple[str | None, int]] = []
+        if isinstance(actor(), threading.Thread):
+            _enclosing.set((*map(ref, enclosing_holdings()), ref(self)))
         self.trusted_until = inf  # Until then, none of the leases needs a look.
 
     def doubt(self) -> None:
@@ -31,6 +36,14 @@ class Holdings:
 
     def holds(self) -> list["Hold"]:
         return [hold for weak in list(self.slots.values()) if (hold := _alive(weak()))]
+
+
+# Threads' holdings, as the code that they call sees them through asyncio.run() and other threads.
+_enclosing: ContextVar[tuple[ref[Holdings], ...]] = ContextVar("distlock_enclosing", default=())
+
+
+def enclosing_holdings() -> list[Holdings]:
+    return [each for weak in _enclosing.get() if (each := weak()) and each.slots]
 
 
 class Held(dict[ref[Actor], Holdings]):

@@ -8,8 +8,8 @@ from types import FrameType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from django.core.exceptions import SynchronousOnlyOperation
-from django.db.models import Model
 
+from django_distlock._leases.actors import running_loop
 from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
 from django_distlock._leases.service import current_service
 from django_distlock._lock.block import Block, give_back
@@ -21,6 +21,7 @@ from django_distlock._lock.lease import Lease
 from django_distlock._lock.names import name_of
 from django_distlock._lock.options import Options
 from django_distlock._lock.request import Request, Source
+from django_distlock._lock.scopes import final_names
 from django_distlock._stores.base import unwrap
 from django_distlock._stores.operations import IsHeld
 from django_distlock.exceptions import LockBusy
@@ -114,9 +115,11 @@ class Lock(Enterable[Lease]):
         wrapper: Callable[P, R] = decorate(function, self._targets, self._options)
         return wrapper
 
-    def attempt(self) -> "Attempt":
+    def attempt(self) -> Enterable[Lease | None]:
         """A context manager that tries once, and gives None if the lock is busy."""
-        return Attempt(Lock(self._targets, replace(self._options, wait=0), self._detached))
+        lock: Any = Lock(self._targets, replace(self._options, wait=0), self._detached)
+        lock._gives_none_if_busy = True
+        return lock  # type: ignore[no-any-return]
 
     def acquire(self) -> Lease:
         """An independent lease. It is not re-entered, and pays no heed to transactions."""
@@ -136,7 +139,9 @@ class Lock(Enterable[Lease]):
 
     def owned(self) -> bool:
         """Whether this thread or task holds all of the names, in a block or for a commit."""
-        holds = map(find_hold, self._final_names())
+        # An event loop cannot ask the database for a key's stored spelling.
+        names = final_names(self._names, self._options.scoped) if running_loop() else None
+        holds = map(find_hold, names if names and not self._detached else self._final_names())
         return all(hold and not hold.grant.lost for hold in holds)
 
     def _final_names(self) -> Sequence[str]:
@@ -149,8 +154,7 @@ class Lock(Enterable[Lease]):
             raise TypeError("distlock() needs a name, unless it decorates a function.")
         if self._detached:
             return Request(self._names, self._options, site, (), self._detached.take_over)
-        instances = [each for each in self._targets if isinstance(each, Model)]
-        return Request.for_names(self._names, self._options, site, instances)
+        return Request.for_targets(self._names, self._targets, self._options, site)
 
     async def _locked(self, io: IO) -> bool:
         questions = [IsHeld(name) for name in await _naming(io, self._final_names)]
@@ -172,17 +176,6 @@ class Lock(Enterable[Lease]):
             await give_back(io, grants, error)
             raise
         return lease
-
-
-class Attempt(Enterable[Lease | None]):
-    _gives_none_if_busy = True
-
-    def __init__(self, lock: Lock) -> None:
-        self._lock = lock
-        self._entries = []
-
-    def _request(self, site: str) -> Request:
-        return self._lock._request(site)
 
 
 class AdapterLock(Enterable[Lease]):

@@ -20,12 +20,25 @@ LONGEST_NAME = 1000
 MOST_NAMES = 1000
 
 
+class LazyRows(tuple[Any, ...]):
+    """The rows of a queryset that the caller has yet to read, and may read inside the block."""
+
+    queryset: Any
+
+    def read_again(self) -> None:
+        """Let it give the locked rows that still match, as they are now."""
+        locked = {row.pk for row in self}
+        rows = [row for row in self.queryset.all() if row.pk in locked]
+        self.queryset._result_cache, self.queryset._prefetch_done = rows, True
+
+
 def flatten(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """Accept the targets as arguments, or as one list, queryset or other iterable."""
     if len(arguments) == 1:
         only = arguments[0]
-        if isinstance(only, QuerySet):
-            arguments = _first_rows(only)
+        if isinstance(only, QuerySet) and only._result_cache is None:
+            arguments = LazyRows(only[: MOST_NAMES + 1])
+            arguments.queryset = only
         elif not isinstance(only, (str, bytes, Model)) and _is_collection(only):
             arguments = tuple(islice(only, MOST_NAMES + 1))
     if len(arguments) > MOST_NAMES:
@@ -86,14 +99,6 @@ def row_named(name: str) -> Row | None:
 def _key_from(field: Any, text: str) -> Any:
     is_binary = field.get_internal_type() == "BinaryField"
     return bytes.fromhex(text) if is_binary else field.to_python(text)
-
-
-def _first_rows(queryset: Any) -> tuple[Any, ...]:
-    """The queryset keeps them, so that the block goes through the very rows that are locked."""
-    rows = list(queryset[: MOST_NAMES + 1])
-    if len(rows) <= MOST_NAMES and queryset._result_cache is None:
-        queryset._result_cache, queryset._prefetch_done = rows, True
-    return tuple(rows)
 
 
 def _is_collection(value: object) -> bool:

@@ -13,7 +13,7 @@ from django_distlock._leases.grant import Grant, Terms
 from django_distlock._leases.io import IO
 from django_distlock._leases.service import current_service
 from django_distlock._lock.holds import loans_of
-from django_distlock._lock.names import label_of
+from django_distlock._lock.names import LazyRows, label_of
 from django_distlock._lock.options import Default, Options
 from django_distlock._lock.scopes import final_names, given_name
 from django_distlock._lock.spellings import as_stored
@@ -26,20 +26,8 @@ Source = Callable[[IO, "Request", str], Coroutine[Any, Any, Grant]]
 class Request:
     """One attempt to take some final names, with the settings applied and one deadline for all."""
 
-    __slots__ = (
-        "_details",
-        "_give_up_at",
-        "_site",
-        "_thread",
-        "absent",
-        "actor",
-        "instances",
-        "names",
-        "options",
-        "service",
-        "source",
-        "ttl",
-    )
+    absent: Sequence[str] = ()  # Rows with loose keys, whose spelling is not known yet.
+    lazy_rows: LazyRows | None = None
 
     def __init__(
         self,
@@ -55,7 +43,6 @@ class Request:
         config, actor = get_config(), current_actor()
         wait = config.wait if options.wait is Default.SETTING else options.wait
         self.names = names
-        self.absent: Sequence[str] = ()  # Rows with loose keys, whose spelling is not known yet.
         self.options = options
         self.instances = instances
         self.source = source
@@ -68,13 +55,16 @@ class Request:
         self._give_up_at = inf if wait is None else self.service.client.clock.now() + wait
 
     @classmethod
-    def for_names(
-        cls, given: list[str], options: Options, site: str, instances: Sequence[Model]
+    def for_targets(
+        cls, names: list[str], targets: Sequence[Any], options: Options, site: str
     ) -> "Request":
-        """From names as the caller gave them. It may make a query."""
-        stored, absent = as_stored(given, instances, options.using)
+        """From names as the caller gave them, and what they came from. It may make a query."""
+        instances = [each for each in targets if isinstance(each, Model)]
+        stored, absent = as_stored(names, instances, options.using)
         request = cls(final_names(stored, options.scoped), options, site, instances)
         request.absent = absent
+        if isinstance(targets, LazyRows):
+            request.lazy_rows = targets
         return request
 
     def obtain(self, io: IO, name: str) -> Coroutine[Any, Any, Grant]:

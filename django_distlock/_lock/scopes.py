@@ -14,6 +14,7 @@ from django.dispatch import receiver
 from django_distlock._conf import get_config
 from django_distlock._leases.actors import running_loop
 from django_distlock._lock.names import LONGEST_NAME, row_named
+from django_distlock.exceptions import LockError
 
 _LONGEST_SCOPE = 200
 LONGEST_FINAL_NAME = LONGEST_NAME + 3 * _LONGEST_SCOPE + 2
@@ -62,16 +63,14 @@ def uses_django_tenants() -> bool:
 
 
 @cache
-def tenant_apps() -> set[str]:
-    """The labels of the apps whose tables django-tenants makes anew for each tenant."""
+def tenant_apps(*, public: bool = False) -> set[str]:
+    """The labels of the apps that django-tenants makes for each tenant, or in the public schema."""
     from django_tenants.utils import get_public_schema_name, has_multi_type_tenants
 
-    entries = list(getattr(settings, "TENANT_APPS", ()))
+    entries = list(getattr(settings, "SHARED_APPS" if public else "TENANT_APPS", ()))
     if has_multi_type_tenants():
-        types = getattr(settings, "TENANT_TYPES", {})
-        entries = [
-            a for name in types if name != get_public_schema_name() for a in types[name]["APPS"]
-        ]
+        types, shared = getattr(settings, "TENANT_TYPES", {}), get_public_schema_name()
+        entries = [a for name in types if (name == shared) == public for a in types[name]["APPS"]]
     return {
         app.label
         for app in apps.get_app_configs()
@@ -89,8 +88,9 @@ def _current_schema() -> str:
 def _scope_for(scoped: bool | None, model: Any) -> str:
     """A row has one lock, whoever asks."""
     has_schemas = uses_django_tenants()
+    read: Callable[[], str] | None
     if model and has_schemas:
-        read = _current_schema if model._meta.app_label in tenant_apps() else None
+        read = partial(_schema_of, model) if model._meta.app_label in tenant_apps() else None
     else:
         read = current_scope if (not model if scoped is None else scoped) else None
     if read and has_schemas and running_loop():
@@ -99,6 +99,15 @@ def _scope_for(scoped: bool | None, model: Any) -> str:
             "unknown here. Use the async form, or sync_to_async."
         )
     return read().replace("%", "%25").replace("/", "%2F") if read else ""
+
+
+def _schema_of(model: Any) -> str:
+    if not (schema := _current_schema()) and model._meta.app_label not in tenant_apps(public=True):
+        raise LockError(
+            f"{model._meta.label} has rows only in tenants' schemas, and none is active. "
+            "Enter schema_context() or tenant_context() before the lock."
+        )
+    return schema
 
 
 def _final_name(name: str, scope: str) -> str:

@@ -1,4 +1,4 @@
-"""django-cacheops answers no read under a lock, and hears of a refused COMMIT."""
+"""django-cacheops answers no read under a lock, hears of a refused COMMIT, and frees no lock."""
 
 import sys
 from collections.abc import Callable
@@ -7,12 +7,18 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from django_distlock._patches.redis import LockKeys, spare
 from django_distlock._patches.wrapping import wrap
 from django_distlock._support.fresh_reads import bypasses_caches
 
 
 @cache
-def install() -> None:
+def install(keys_beside: Callable[[str], LockKeys | None]) -> None:
+    def invalidate_all(flush: Any) -> Any:
+        keys = keys_beside("")
+        return spare(flush.__self__, keys, flush) if keys else flush()
+
+    wrap("cacheops.redis:redis_client.flushdb", invalidate_all)
     # It neither reads nor fills its cache in a transaction that has written.
     wrap("cacheops.transaction:TransactionState.is_dirty", _is_dirty)
     # It copies its methods to QuerySet when its app is ready, before or after this one.

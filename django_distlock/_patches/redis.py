@@ -6,7 +6,8 @@ caught. The backend's sharding and its handling of errors then work as before.
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from itertools import islice
@@ -51,31 +52,28 @@ def install(keys_beside: Callable[[str], LockKeys | None]) -> None:
 
 
 def _clear(clear: Callable[..., Any], find_keys: Callable[[], LockKeys | None]) -> Any:
-    _catch_flushes()
-    token = _sparing.set(find_keys())
-    try:
+    with _sparing_keys(find_keys()):
         return clear()
-    finally:
-        _sparing.reset(token)
 
 
 async def _aclear(clear: Callable[..., Any], find_keys: Callable[[], LockKeys | None]) -> Any:
-    _catch_flushes()
-    token = _sparing.set(find_keys())
-    try:
+    with _sparing_keys(find_keys()):
         return await clear()
+
+
+@contextmanager
+def _sparing_keys(keys: LockKeys | None) -> Iterator[None]:
+    for library in filter(sys.modules.get, _LIBRARIES):
+        _catch_flushes(library)
+    token = _sparing.set(keys)
+    try:
+        yield
     finally:
         _sparing.reset(token)
 
 
-def _catch_flushes() -> None:
-    for library in _LIBRARIES:
-        if library in sys.modules:
-            _catch_flushes_of(library)
-
-
 @cache
-def _catch_flushes_of(library: str) -> None:
+def _catch_flushes(library: str) -> None:
     wrap(f"{library}.commands.core:ManagementCommands.flushdb", _flushdb)
 
 
@@ -84,14 +82,14 @@ def _flushdb(flushdb: Callable[..., Any], client: Any, *args: Any, **kwargs: Any
     if not (keys := _sparing.get()):
         return flush()
     is_async = inspect.iscoroutinefunction(client.execute_command)
-    return (_aspare if is_async else _spare)(client, keys, flush)
+    return (_aspare if is_async else spare)(client, keys, flush)
 
 
-def _spare(client: Any, keys: LockKeys, flush: Callable[[], Any]) -> Any:
-    try:
-        is_shared = keys.are_there or client.exists(*keys.traces)
-    except Exception as error:
-        is_shared = _raise_unless_forbidden(error)
+def spare(client: Any, keys: LockKeys, flush: Callable[[], Any]) -> Any:
+    """In place of ``flush``, if the locks are there, delete all other keys."""
+    is_shared = keys.are_there
+    with _unless_forbidden():
+        is_shared = is_shared or client.exists(*keys.traces)
     if not is_shared:
         return flush()
     others = (key for key in client.scan_iter(count=_BATCH) if not keys.includes(key))
@@ -101,10 +99,9 @@ def _spare(client: Any, keys: LockKeys, flush: Callable[[], Any]) -> Any:
 
 
 async def _aspare(client: Any, keys: LockKeys, flush: Callable[[], Any]) -> Any:
-    try:
-        is_shared = keys.are_there or await client.exists(*keys.traces)
-    except Exception as error:
-        is_shared = _raise_unless_forbidden(error)
+    is_shared = keys.are_there
+    with _unless_forbidden():
+        is_shared = is_shared or await client.exists(*keys.traces)
     if not is_shared:
         return await flush()
     async for key in client.scan_iter(count=_BATCH):
@@ -113,8 +110,7 @@ async def _aspare(client: Any, keys: LockKeys, flush: Callable[[], Any]) -> Any:
     return True
 
 
-def _raise_unless_forbidden(error: Exception) -> bool:
+def _unless_forbidden() -> suppress:
     """A cache's user may have no right to the locks' keys. Then the settings decide."""
-    if type(error).__name__ != "NoPermissionError":
-        raise error
-    return False
+    libraries = filter(sys.modules.get, _LIBRARIES)
+    return suppress(*(sys.modules[name].exceptions.NoPermissionError for name in libraries))

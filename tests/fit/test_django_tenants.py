@@ -56,7 +56,10 @@ def test_with_a_scope_only_what_is_shared_has_one_lock(site):
     for own in ("report", "invoice"):
         assert site.excludes(own, "acme", "acme")
         assert not site.excludes(own, "acme", "globex")
-        assert site.excludes(own, "acme", "globex", scoped=False)
+    assert site.excludes("report", "acme", "globex", scoped=False)
+    assert not site.excludes("invoice", "acme", "globex", scoped=False)
+    with pytest.raises(RemoteError, match="Enter schema_context"):
+        site.excludes("books.invoice:7", "public", "acme")
     assert site.excludes("customer", "acme", "globex")
     assert site.excludes("customer", "acme", "public")
     assert site.check_ids() == []

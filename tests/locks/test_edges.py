@@ -7,7 +7,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_distlock import LockDeadlock, distlock, force_release, held_locks
+from django_distlock import LockDeadlock, LockError, distlock, force_release, held_locks
 from django_distlock.signals import lock_acquired
 from tests.project.models import Account
 from tests.support.holders import pass_through, wait_for_waiters
@@ -66,11 +66,22 @@ def test_a_large_queryset_is_refused_after_1001_rows(db):
     assert [query["sql"][-10:] for query in queries] == ["LIMIT 1001"]
 
 
-def test_a_queryset_goes_on_giving_the_rows_that_were_locked(db):
-    first, rows = Account.objects.create(), Account.objects.all()
-    with distlock(rows):
-        Account.objects.create()
-        assert list(rows) == [first]
+@pytest.mark.parametrize("refresh", [False, True])
+def test_a_lazy_queryset_gives_the_locked_rows_as_they_are_under_the_lock(db, refresh):
+    changed, spent = Account.objects.create(balance=1), Account.objects.create(balance=1)
+    rows = Account.objects.filter(balance__gt=0)
+    lock = distlock(rows, atomic=True, refresh=refresh)
+    Account.objects.filter(pk=changed.pk).update(balance=2)
+    Account.objects.filter(pk=spent.pk).update(balance=0)
+    Account.objects.create(balance=3)
+    with lock:
+        assert [(row, row.balance) for row in rows] == [(changed, 2)]
+
+
+def test_two_instances_of_one_row_are_refused(db):
+    source = Account.objects.create()
+    with distlock(source, source, refresh=True), pytest.raises(LockError, match="one instance"):
+        distlock(source, Account.objects.get(), refresh=True).__enter__()
 
 
 def test_one_member_of_a_large_ring_gives_way():

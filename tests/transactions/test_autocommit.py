@@ -123,6 +123,8 @@ def test_what_may_be_a_write_is_counted_and_refused(account, locks, write):
         ("SET STATEMENT max_statement_time=1 FOR TRUNCATE t", True),
         ("SELECT 1 /*! INTO OUTFILE 'f' */", True),
         ("CALL pay()", True),
+        ("SELECT audit.log(1)", True),
+        ('SELECT "audit".log(1)', True),
         (b"SELECT 1", True),
     ],
 )
@@ -184,6 +186,24 @@ def test_a_cancelled_call_cannot_write_after_its_block_has_ended(account):
     asyncio.run(disconnect())
     wait_until(lambda: outcome)
     assert balance() == 0
+
+
+@ON_ONE
+def test_writes_through_asyncio_run_are_counted_and_refused(account, clock):
+    async def write(value):
+        try:
+            await Account.objects.aupdate(balance=value)
+        finally:
+            await sync_to_async(connections.close_all)()
+
+    def work():
+        with distlock("account"):
+            asyncio.run(write(1))
+            clock.jump(30)
+            asyncio.run(write(2))
+
+    assert not loss_from(work).rolled_back
+    assert balance() == 1
 
 
 def test_an_async_block_is_kept_for_the_transaction_around_it(account):

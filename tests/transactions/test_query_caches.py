@@ -58,6 +58,7 @@ def read_in_each_kind_of_block():
     blocks = {
         "plain": distlock("account"),
         "shared": distlock("account", shared=True),
+        "one at a time": distlock("account", limit=1),
         "fenced": distlock("account", atomic=True),
         "refresh": distlock(account, refresh=True),
     }
@@ -70,7 +71,7 @@ def read_in_each_kind_of_block():
 @ON_ONE
 def test_no_read_in_a_block_is_cached_and_those_outside_still_are(start_cached):
     seen, refreshed, outside = start_cached(read_in_each_kind_of_block).result()
-    assert seen == dict.fromkeys(["plain", "shared", "fenced", "refresh"], (7, 0))
+    assert seen == dict.fromkeys(["plain", "shared", "one at a time", "fenced", "refresh"], (7, 0))
     assert (refreshed, outside) == (7, 0)
 
 
@@ -141,6 +142,21 @@ def find_a_new_job():
 @ON_ONE
 def test_first_free_sees_new_rows(start_cached):
     assert start_cached(find_a_new_job).result() == (None, "new")
+
+
+def invalidate_all_under_a_lock():
+    from cacheops import invalidate_all
+
+    with distlock("account") as lease:
+        balance()
+        invalidate_all()
+        return distlock("account").locked(), lease.lost
+
+
+@ON_ONE
+def test_emptying_cacheops_frees_no_lock(account, spawn, redis):
+    child = spawn(with_query_cache, StaleReads("cacheops", redis.url), invalidate_all_under_a_lock)
+    assert child.result() == (True, False)
 
 
 def check_and_lock_after_a_rename(stale):

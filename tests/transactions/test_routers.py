@@ -110,3 +110,20 @@ def test_rows_in_two_databases_cannot_share_a_transaction(other_database, using)
         distlock(rows, atomic=True, using=using),
     ):
         pytest.fail("ran")
+
+
+@ON_ONE
+@pytest.mark.parametrize(
+    "write", [Account.objects.create, lambda: Account.objects.get_or_create(pk=2)]
+)
+def test_a_write_beside_a_fence_needs_using_whatever_the_name(other_database, settings, write):
+    settings.DATABASE_ROUTERS = [AccountsInOther()]
+    Account.objects.create(pk=1)
+    with pytest.raises(LockError, match="Pass using='other'"), distlock("cart", atomic=True):
+        write()
+    assert Account.objects.count() == 1
+    with distlock("cart", atomic=True, using="default"):
+        Account.objects.update(balance=1)
+    with distlock("outer", atomic=True, using="other"), distlock("cart", atomic=True):
+        Account.objects.update(balance=2)
+    assert balance("other") == 2

@@ -57,6 +57,7 @@ def test_composite_keys_spaces_accents_and_async_code(database):
     async def tokens():
         try:
             async with distlock(Seat(hall="cafe, LEFT", place="a1 ")) as lease:
+                assert distlock(Seat(hall="Café, left", place="A1")).owned()
                 return list(lease.tokens)
         finally:
             await sync_to_async(connections.close_all)()
@@ -71,6 +72,9 @@ def test_an_absent_row_can_be_created_but_not_under_another_spelling(database):
     with pytest.raises(LockError, match="another spelling"), distlock(Coupon(pk="b"), atomic=True):
         Coupon.objects.create(code="B")
     assert [each.pk for each in Coupon.objects.all()] == ["new"]
+    with pytest.raises(LockError, match="not protected"), distlock(Coupon(pk="b")):
+        Coupon.objects.create(code="B")
+    assert held_locks() == []
 
 
 @pytest.mark.parametrize("database", ["postgresql", "sqlite"], indirect=True)

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from django.db import DatabaseError, connections, transaction
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections, transaction
 
 from django_distlock._leases import confirming
 from django_distlock._lock.holds import Hold
@@ -12,12 +12,12 @@ from django_distlock.exceptions import LockLost
 class FencedTransaction:
     """The transaction of ``atomic=True``, which a stale holder cannot commit."""
 
-    def __init__(self, using: str) -> None:
-        self._using = using
-        self._atomic = transaction.atomic(using)
+    def __init__(self, using: str | None) -> None:
+        self._given, self._using = using, using or DEFAULT_DB_ALIAS
+        self._atomic = transaction.atomic(self._using)
         self._holds: Sequence[Hold] = ()
         self._stamped: list[Hold] = []
-        self.connection = connections[using]
+        self.connection = connections[self._using]
         self.is_outermost = not hooks.in_transaction(self.connection)
 
     def stamp(self, holds: Sequence[Hold]) -> None:
@@ -33,6 +33,8 @@ class FencedTransaction:
 
     def begin(self) -> None:
         self._atomic.__enter__()
+        for hold in self._holds[:1]:
+            hold.holdings.fences.append((self._given, next_moment()))
         for hold in self._stamped:
             hold.fenced_on[self._using] = next_moment()
 
@@ -50,6 +52,8 @@ class FencedTransaction:
             self._confirm_all()
 
     def end(self, error: BaseException | None) -> None:
+        for hold in self._holds[:1]:
+            hold.holdings.fences.pop()
         for hold in self._stamped:
             hold.fenced_on.pop(self._using, None)
         if error is None:

@@ -13,10 +13,17 @@ from django_distlock._leases import confirming
 from django_distlock._leases.actors import Actor, current_actor, running_loop
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.releasing import release
-from django_distlock._lock.holds import TRUSTED_FOR, Hold, Holdings, anyone_holds, holdings_of
+from django_distlock._lock.holds import (
+    TRUSTED_FOR,
+    Hold,
+    Holdings,
+    anyone_holds,
+    enclosing_holdings,
+    holdings_of,
+)
 from django_distlock._lock.transactions.progress import progress
 from django_distlock._support.clock import monotonic, next_moment
-from django_distlock.exceptions import LockLost
+from django_distlock.exceptions import LockError, LockLost
 
 
 class AsyncCover:
@@ -139,6 +146,17 @@ def on_statement(connection: BaseDatabaseWrapper, transaction_began: int) -> Non
             cover.enclosing.add(connection)
 
 
+def require_using(connection: BaseDatabaseWrapper, transaction_began: float) -> None:
+    """A block that was given no database may have been meant for this one, which is not its own."""
+    for fences in (holdings.fences for holdings in _own_holdings() if holdings.fences):
+        (using, began), alias = fences[-1], connection.alias
+        if using is None and began < transaction_began and alias not in dict(fences):
+            raise LockError(
+                f"This block's transaction is on 'default', so its write to {alias!r} would not be "
+                f"rolled back with it. Pass using={alias!r}, or using='default' if that is meant."
+            )
+
+
 def before_write(connection: BaseDatabaseWrapper) -> None:
     """Raises to refuse a write in autocommit. Nearly always, its cost is one look at the clock."""
     doubted = [
@@ -194,7 +212,7 @@ def after_transaction(connection: BaseDatabaseWrapper) -> None:
 def _own_holdings() -> list[Holdings]:
     """Under async_to_sync, a thread's own holds cover what a task sends back to it."""
     actors = {current_actor(), threading.current_thread()}
-    return [holdings for actor in actors if (holdings := holdings_of(actor))]
+    return [each for actor in actors if (each := holdings_of(actor))] + enclosing_holdings()
 
 
 def _kept_holds(connection: BaseDatabaseWrapper) -> list[Hold]:

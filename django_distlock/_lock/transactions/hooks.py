@@ -9,16 +9,17 @@ import re
 import threading
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from typing import Any
 from weakref import WeakSet
 
-from django.db import Error, connections
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
 from django_distlock._lock.transactions import guard
-from django_distlock._lock.transactions.statements import is_work
+from django_distlock._lock.transactions.statements import is_plain_write, is_work
 from django_distlock._lock.transactions.testcase import at_test_level, follow_test_blocks
 from django_distlock._patches import cacheops
 from django_distlock._patches.django import shadow
@@ -217,7 +218,10 @@ class Hooks:
     def _before_statement(self, sql: object) -> None:
         connection = self._connection
         follow_test_blocks(connection, self)
-        if in_transaction(connection):
+        is_open = in_transaction(connection)
+        if connection.alias != DEFAULT_DB_ALIAS and is_plain_write(sql):
+            guard.require_using(connection, self._began if is_open else inf)
+        if is_open:
             guard.on_statement(connection, self._began)
             self._has_pending_work = self._has_pending_work or is_work(sql, self._is_mysql)
         elif is_work(sql, self._is_mysql):

@@ -9,7 +9,7 @@ _BOOKKEEPING = ("django_distlock_fence", "django_distlock_waiting_call")
 
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`"""
 _MYSQL_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`"""
-_TOKEN = r"(?:{comment}|/\*(?!M?!).*?\*/)|({quoted}|[\w$]+|\S)"
+_TOKEN = r"(?:{comment}|/\*(?!M?!).*?\*/)|({quoted}|[\w$.]+|\S)"
 _TOKENS = {
     False: re.compile(_TOKEN.format(comment=r"--[^\n]*", quoted=_QUOTED), re.DOTALL),
     True: re.compile(_TOKEN.format(comment=r"(?:--\s|#)[^\n]*", quoted=_MYSQL_QUOTED), re.DOTALL),
@@ -19,7 +19,7 @@ _STARTS_OF_READS = frozenset(
     "SELECT WITH VALUES TABLE SHOW EXPLAIN SET PRAGMA BEGIN SAVEPOINT RELEASE ROLLBACK".split()  # noqa: SIM905
 )
 _WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "INTO", "STATEMENT", "EXECUTE"})
-_NAME = re.compile(r"[\w\"`]")
+_NAME = re.compile(r"[\w.\"`]")
 # What may stand before a bracket in a read: keywords, types and built-in functions.
 _HARMLESS = re.compile(
     r"""
@@ -39,13 +39,17 @@ _HARMLESS = re.compile(
 )
 
 
+def is_plain_write(sql: object) -> bool:
+    """Whether it is surely a write of the caller's, as the ORM's are."""
+    write = isinstance(sql, str) and _PLAIN_WRITE.match(sql)
+    return bool(write and write[1] not in _BOOKKEEPING)
+
+
 def is_work(sql: object, is_mysql: bool) -> bool:
     """Whether it may store something of the caller's."""
     if not isinstance(sql, str):
         return True
-    if write := _PLAIN_WRITE.match(sql):
-        return write[1] not in _BOOKKEEPING
-    return not _is_read(sql, is_mysql)
+    return is_plain_write(sql) if _PLAIN_WRITE.match(sql) else not _is_read(sql, is_mysql)
 
 
 @lru_cache(maxsize=256)
