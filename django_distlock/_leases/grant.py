@@ -62,28 +62,6 @@ def deadline_of(start: float, lease: float) -> float:
 class Grant:
     """One lease on one name. Its times are on its client's clock."""
 
-    __slots__ = (
-        "__weakref__",
-        "_loss_unreported",
-        "_lost",
-        "_registry",
-        "client",
-        "deadline",
-        "ended",
-        "final_deadline",
-        "greenlet",
-        "name",
-        "on_loss",
-        "owner",
-        "renew_at",
-        "started",
-        "successor",
-        "terms",
-        "thread",
-        "token",
-        "trace",
-    )
-
     def __init__(
         self, client: Client, name: str, owner: str, terms: Terms, token: int, started: float
     ) -> None:

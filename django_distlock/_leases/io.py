@@ -74,8 +74,6 @@ class IO:
 
 
 class _ThreadMailbox:
-    __slots__ = ("_clock", "_queue", "put")
-
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._queue: Inbox = queue.SimpleQueue()

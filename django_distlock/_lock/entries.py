@@ -11,30 +11,30 @@ from django_distlock._lock.block import Block
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # A generator's or coroutine's frame, which any actor may go on to finish. None for other frames.
-Frame = tuple[int, int] | None
+FrameId = tuple[int, int] | None
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
-    frame: Frame
+class OpenBlock:
+    frame: FrameId
     actor: ref[Actor]
     block: Block | None  # None for an attempt that found the lock busy.
 
 
-def identify(frame: FrameType) -> Frame:
+def identify(frame: FrameType) -> FrameId:
     """By ids, since a reference would keep an abandoned coroutine from being closed."""
     code = frame.f_code
     return (id(frame), id(code)) if code.co_flags & _RESUMABLE else None
 
 
-def pop_entry(entries: list[Entry], frame: FrameType) -> Block | None:
+def pop_entry(entries: list[OpenBlock], frame: FrameType) -> Block | None:
     latest_first = entries[::-1]
     entry = latest_first[0] if len(latest_first) == 1 else _match(latest_first, identify(frame))
     entries.remove(entry)
     return entry.block
 
 
-def _match(entries: list[Entry], frame: Frame) -> Entry:
+def _match(entries: list[OpenBlock], frame: FrameId) -> OpenBlock:
     actor = current_actor()
     for entry in entries:
         if entry.frame == frame and (frame or entry.actor() is actor):

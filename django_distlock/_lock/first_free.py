@@ -12,7 +12,7 @@ from django_distlock._leases.actors import current_actor
 from django_distlock._leases.io import IO
 from django_distlock._leases.service import current_service
 from django_distlock._lock.block import Block
-from django_distlock._lock.entries import Entry, Frame
+from django_distlock._lock.entries import FrameId, OpenBlock
 from django_distlock._lock.holds import find_hold
 from django_distlock._lock.lock import Enterable
 from django_distlock._lock.options import Keywords, Options, distlock_options
@@ -50,7 +50,7 @@ class FirstFree(Enterable[M | None]):
         self._options = replace(options, wait=0, refresh=False)
         self._entries = []
 
-    async def _enter(self, io: IO, site: str, frame: Frame) -> M | None:
+    async def _enter(self, io: IO, site: str, frame: FrameId) -> M | None:
         if self._options.atomic and not io.blocking:
             raise TypeError("atomic=True needs synchronous code, as Django's transactions do.")
         rows = self._rows.using(self._options.using or primary_of(self._rows))
@@ -59,7 +59,7 @@ class FirstFree(Enterable[M | None]):
         while not (found := await search.run()) and search.met_rows and monotonic() < give_up_at:
             await io.sleep(max(0, min(_POLL, give_up_at - monotonic())))
         block, row = found or (None, None)
-        self._entries.append(Entry(frame, ref(current_actor()), block))
+        self._entries.append(OpenBlock(frame, ref(current_actor()), block))
         return row
 
 

@@ -17,8 +17,6 @@ TRUSTED_FOR = 0.1  # How long writes in autocommit go by one answer of the store
 class Holdings:
     """One actor's holds, and how many commits and rollbacks there have been under them."""
 
-    __slots__ = ("actor", "clock", "commits", "registry", "rollbacks", "slots", "trusted_until")
-
     def __init__(self, actor: ref[Actor], clock: Clock, registry: "Held") -> None:
         self.clock = clock
         self.actor = actor
@@ -54,17 +52,6 @@ class Held(dict[ref[Actor], Holdings]):
 
 class Hold:
     """An actor's grant. It lasts while a block is open on it or a transaction keeps it."""
-
-    __slots__ = (
-        "__weakref__",
-        "_commits_before",
-        "_slot",
-        "fenced_on",
-        "grant",
-        "holdings",
-        "lent_to",
-        "users",
-    )
 
     def __init__(self, grant: Grant) -> None:
         self.grant = grant

@@ -15,8 +15,6 @@ from django_distlock.exceptions import LockError, LockLost
 class Lease:
     """The right to some names, for as long as it is renewed."""
 
-    __slots__ = ("__weakref__", "_grants")
-
     def __init__(self, grants: Sequence[Grant]) -> None:
         self._grants = grants
 
@@ -93,8 +91,6 @@ def confirm(lease: Lease) -> None:
 
 class BlockLease(Lease):
     """Can be ended by hand only when no other block or transaction relies on it."""
-
-    __slots__ = ("_holds", "_until_commit")
 
     def __init__(self, holds: Sequence[Hold], until_commit: bool) -> None:
         self._grants = [hold.grant for hold in holds]

@@ -14,7 +14,7 @@ from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
 from django_distlock._leases.service import current_service
 from django_distlock._lock.block import Block, give_back
 from django_distlock._lock.decorator import decorate
-from django_distlock._lock.entries import Entry, Frame, identify, pop_entry
+from django_distlock._lock.entries import FrameId, OpenBlock, identify, pop_entry
 from django_distlock._lock.handles import Detached
 from django_distlock._lock.holds import find_hold
 from django_distlock._lock.lease import Lease
@@ -52,9 +52,7 @@ async def _naming(io: IO, function: Callable[..., R], *args: Any) -> R:
 class Enterable(Generic[Given]):
     """Both kinds of ``with`` statement, for any number of threads and tasks at once."""
 
-    __slots__ = ("_entries",)
-
-    _entries: list[Entry]
+    _entries: list[OpenBlock]
     _gives_none_if_busy = False
 
     def __enter__(self) -> Given:
@@ -76,7 +74,7 @@ class Enterable(Generic[Given]):
     def _request(self, site: str) -> Request:
         raise NotImplementedError
 
-    async def _enter(self, io: IO, site: str, frame: Frame) -> Given:
+    async def _enter(self, io: IO, site: str, frame: FrameId) -> Given:
         request = self._request(site) if io.blocking else await _naming(io, self._request, site)
         block: Any = Block(io, request)
         try:
@@ -85,14 +83,12 @@ class Enterable(Generic[Given]):
             if not self._gives_none_if_busy:
                 raise
             block = lease = None
-        self._entries.append(Entry(frame, request.actor, block))
+        self._entries.append(OpenBlock(frame, request.actor, block))
         return lease  # type: ignore[no-any-return]
 
 
 class Lock(Enterable[Lease]):
     """Some names and options. It can be kept, reused, and shared between threads and tasks."""
-
-    __slots__ = ("_detached", "_names", "_options", "_targets")
 
     def __init__(
         self, targets: tuple[Any, ...] | None, options: Options, detached: Detached | None = None

@@ -69,7 +69,7 @@ def label_of(name: str) -> str:
     return name.partition(":")[0]
 
 
-class Row(NamedTuple):
+class RowKey(NamedTuple):
     model: type[Model]
     keys: list[Any]
 
@@ -78,7 +78,7 @@ class Row(NamedTuple):
         return tuple(self.keys) if len(self.keys) > 1 else self.keys[0]
 
 
-def row_named(name: str) -> Row | None:
+def row_named(name: str) -> RowKey | None:
     """The row that has this name, whether it came from an instance or was written as text."""
     label, _, text = name.partition(":")
     if not (text and "." in label):
@@ -91,7 +91,7 @@ def row_named(name: str) -> Row | None:
     if len(fields) > 1:
         parts = [re.sub(r"\\(.)", r"\1", part) for part in re.findall(r"(?s)(?:\\.|[^,])+", text)]
     try:
-        return Row(model, [_key_from(*pair) for pair in zip(fields, parts, strict=True)])
+        return RowKey(model, [_key_from(*pair) for pair in zip(fields, parts, strict=True)])
     except (TypeError, ValidationError, ValueError):
         return None
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, router
 from django.db.models import Model, QuerySet
 
-from django_distlock._lock.names import Row, name_of
+from django_distlock._lock.names import RowKey, name_of
 
 
 def parent_links(model: Any) -> list[Any]:
@@ -38,7 +38,7 @@ def primary_of(queryset: Any) -> str:
     return str(queryset._db or router.db_for_write(queryset.model, **queryset._hints))
 
 
-def database_of(name: str, row: Row, instances: Sequence[Model]) -> str:
+def database_of(name: str, row: RowKey, instances: Sequence[Model]) -> str:
     """Where the named row is written. Its instance, if there is one, may know better."""
     related = (each for each in instances if isinstance(each, row.model))
     if instance := next((each for each in related if name_of(each) == name), None):

@@ -1,6 +1,7 @@
 """Keeps tenants apart. In the scope "acme", the lock "report" has the final name "@acme/report"."""
 
 import re
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import connections
 from django.db.models import Model
 
-from django_distlock._lock.names import Row, row_named
+from django_distlock._lock.names import RowKey, row_named
 from django_distlock._lock.rows import database_of, keys_by_name
 from django_distlock._support.fresh_reads import FreshReads
 
@@ -15,7 +15,7 @@ def as_stored(
     names: list[str], instances: Sequence[Model] = (), using: str | None = None
 ) -> tuple[list[str], list[str]]:
     """The names, sorted, with keys spelled as in their rows; and those whose row is absent."""
-    loose: dict[tuple[Any, str], dict[str, Row]] = {}
+    loose: dict[tuple[Any, str], dict[str, RowKey]] = {}
     for name in names:
         if (
             "." in name

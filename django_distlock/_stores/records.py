@@ -102,55 +102,62 @@ class QueuedCaller(Caller):
     waited: float
 
 
-def holder_from(
-    name: str,
-    description: Description,
-    *,
-    token: int,
-    since_ms: int,
-    lease_ms: int,
-    expires_ms: int,
-    now_ms: int,
-    waiters: int = 0,
-) -> Holder:
-    if _REPORT_KEY in description.details:
-        fields = _fields_of(description.unreported()) | _reported_fields(description, now_ms)
-    else:
-        fields = _fields_of(description)
-    # A frozen record's constructor is slow enough to be a third of a long list's time.
-    holder = object.__new__(Holder)
-    vars(holder).update(
-        fields,
-        name=name,
-        token=token,
-        since=datetime.fromtimestamp(since_ms / 1000, UTC),
-        held_for=max(0, now_ms - since_ms) / 1000,
-        ttl=lease_ms / 1000,
-        expires_in=(expires_ms - now_ms) / 1000,
-        waiters=waiters,
-    )
-    return holder
+class StoredLease(NamedTuple):
+    """Times are in milliseconds on the store's clock. Both stores keep the fields in this order."""
+
+    expires_ms: int
+    lease_ms: int
+    token: int
+    since_ms: int
+    kind: Kind
+    details: str
+
+    @property
+    def description(self) -> Description:
+        return Description(self.kind, self.details)
+
+    def as_holder(self, name: str, now_ms: int, waiters: int = 0) -> Holder:
+        fields = _fields_of(self.description.unreported())
+        if _REPORT_KEY in self.details:
+            fields = fields | _reported_fields(self.description, now_ms)
+        # A frozen record's constructor is slow enough to be a third of a long list's time.
+        holder = object.__new__(Holder)
+        vars(holder).update(
+            fields,
+            name=name,
+            token=self.token,
+            since=datetime.fromtimestamp(self.since_ms / 1000, UTC),
+            held_for=max(0, now_ms - self.since_ms) / 1000,
+            ttl=self.lease_ms / 1000,
+            expires_in=(self.expires_ms - now_ms) / 1000,
+            waiters=waiters,
+        )
+        return holder
 
 
-def waiter_from(
-    name: str,
-    description: Description,
-    *,
-    owner: str,
-    limit: int,
-    since_ms: int,
-    seen_ms: int,
-    now_ms: int,
-) -> QueuedCaller:
-    return QueuedCaller(
-        name=name,
-        owner=owner,
-        limit=limit,
-        since_ms=since_ms,
-        seen_ms=seen_ms,
-        waited=max(0, now_ms - since_ms) / 1000,
-        **_fields_of(description),
-    )
+class StoredWaiter(NamedTuple):
+    seen_ms: int
+    since_ms: int
+    lease_ms: int
+    limit: int
+    process_id: str
+    kind: Kind
+    details: str
+
+    @property
+    def description(self) -> Description:
+        return Description(self.kind, self.details)
+
+    def as_caller(self, name: str, owner: str, now_ms: int) -> QueuedCaller:
+        return QueuedCaller(
+            name=name,
+            owner=owner,
+            limit=self.limit,
+            since_ms=self.since_ms,
+            seen_ms=self.seen_ms,
+            waited=max(0, now_ms - self.since_ms) / 1000,
+            **_fields_of(self.description),
+        )
 
 
 def _encode(details: dict[str, Any]) -> str:

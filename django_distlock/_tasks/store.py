@@ -12,6 +12,10 @@ from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
 
+def import_the_store() -> None:
+    current_service()
+
+
 def ask(*operations: Operation) -> list[Any]:
     """Their replies, in one round trip. Raises ``LockUnavailable``."""
     replies = finish(BLOCKING.execute(current_service().client, operations)) if operations else []

@@ -13,7 +13,7 @@ from django.apps import apps
 from django.db import Error, IntegrityError, connections, router
 from django.db.models import Max, QuerySet
 
-from django_distlock._tasks import per_process
+from django_distlock._support.runtime import runtime
 from django_distlock.celery._connections import KeptConnections
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def forget_started() -> None:
 
 def disconnect() -> None:
     """For a thread that runs no tasks, and so has nobody to close its connection."""
-    per_process(KeptConnections).close_idle()
+    runtime().part(KeptConnections).close_idle()
     for connection in connections.all(initialized_only=True):
         with suppress(Error):
             if not connection.in_atomic_block:
@@ -134,7 +134,7 @@ def _table() -> Iterator["QuerySet[WaitingCall]"]:
         # Found late, as tasks may be imported before the apps are loaded.
         model = apps.get_model("django_distlock", "WaitingCall")
         calls = model.objects.using(router.db_for_write(model))
-        with per_process(KeptConnections).standing_in(calls.db):
+        with runtime().part(KeptConnections).standing_in(calls.db):
             connection = connections[calls.db]
             if connection.in_atomic_block or not connection.get_autocommit():
                 raise NoBacklog("A transaction is open around the task, and might be rolled back.")

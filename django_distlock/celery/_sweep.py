@@ -7,8 +7,8 @@ from typing import Any
 
 from django_distlock._lock import holders_of
 from django_distlock._support.clock import monotonic
+from django_distlock._support.runtime import runtime
 from django_distlock._support.threads import Timer
-from django_distlock._tasks import per_process
 from django_distlock.celery import _backlog
 from django_distlock.celery._connections import KeptConnections
 from django_distlock.celery._copies import visibility_timeout
@@ -19,7 +19,7 @@ _LONGEST_INTERVAL = 10.0
 
 def waker_for(app: Any, lease: float, queue_ttl: float = 0) -> Waker:
     memory = max(2 * visibility_timeout(app), queue_ttl)
-    return Waker(app, lease, memory, per_process(Sweep).wake_later)
+    return Waker(app, lease, memory, runtime().part(Sweep).wake_later)
 
 
 def turn_of(task_names: Collection[str]) -> str:
@@ -32,7 +32,7 @@ class Sweep(Timer):
 
     def __init__(self) -> None:
         super().__init__()
-        self._connections = per_process(KeptConnections)
+        self._connections = runtime().part(KeptConnections)
         self._interval = 0.0  # While this process does not sweep.
         self._next_sweep = 0.0
         self._appointments: dict[str, float] = {}

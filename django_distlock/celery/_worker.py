@@ -15,9 +15,9 @@ from kombu.serialization import registry  # type: ignore[attr-defined]
 
 from django_distlock._conf import get_config
 from django_distlock._lock import evict, holders_of
-from django_distlock._tasks import per_process
+from django_distlock._support.runtime import runtime
 from django_distlock._tasks.claims import keep_claim
-from django_distlock._tasks.store import tolerating_outage
+from django_distlock._tasks.store import import_the_store, tolerating_outage
 from django_distlock.celery import _backlog, _headers
 from django_distlock.celery._sender import claim_life
 from django_distlock.celery._sweep import Sweep, waker_for
@@ -28,7 +28,7 @@ from django_distlock.celery.task import UniqueTaskMixin
 def _import_the_store(sender: Any, **kwargs: object) -> None:
     """Before the pool starts, since a child forked during the import would get half of it."""
     if _unique_tasks(sender.app):
-        per_process(Sweep)
+        import_the_store()
 
 
 @signals.worker_process_init.connect
@@ -104,7 +104,7 @@ def _unique_tasks(app: Any) -> list[UniqueTaskMixin]:
 
 def _start_sweeping(app: Any) -> None:
     if tasks := _unique_tasks(app):
-        sweep, lease = per_process(Sweep), min(task._rules.policy.lease for task in tasks)
+        sweep, lease = runtime().part(Sweep), min(task._rules.policy.lease for task in tasks)
         sweep.begin(app, lease, [task.name for task in tasks])
         signals.worker_shutdown.connect(sweep.end)
 

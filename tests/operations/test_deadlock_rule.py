@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_distlock._leases.diagnostics.deadlocks import Contest, confirmed_deadlocks
-from django_distlock._stores.records import describe, holder_from, waiter_from
+from django_distlock._stores.records import StoredLease, StoredWaiter, describe
 
 LIMITS = {"exclusive": 1, "shared": 0, "counted": 2}
 NAMES = "abc"
@@ -48,13 +48,13 @@ def view_of(holders, queues, now):
     def holder(name, caller, kind):
         wait = f'["{wants[caller]}","{caller}"]'
         details = describe(caller, kind, "", "", "").reporting(wait, "[]", now_ms=0, holders=1)
-        times = {"since_ms": 0, "lease_ms": 9, "expires_ms": 9, "now_ms": now}
-        return holder_from(name, details, token=caller, **times)
+        return StoredLease(9, 9, caller, 0, *details).as_holder(name, now)
 
     def waiter(name, caller, kind):
-        times = {"since_ms": caller, "seen_ms": now, "now_ms": now}
         details = describe(caller, kind, "", "", "")
-        return waiter_from(name, details, owner=str(caller), limit=LIMITS[kind], **times)
+        return StoredWaiter(now, caller, 9, LIMITS[kind], "", *details).as_caller(
+            name, str(caller), now
+        )
 
     return {
         name: Contest(

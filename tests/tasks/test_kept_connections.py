@@ -7,7 +7,7 @@ import pytest
 from django.db import connection, connections
 from django.db.backends.signals import connection_created
 
-from django_distlock._tasks import per_process
+from django_distlock._support.runtime import runtime
 from django_distlock.celery import _backlog as backlog
 from django_distlock.celery._backlog import NoBacklog
 from django_distlock.celery._connections import KeptConnections
@@ -25,7 +25,7 @@ def opened(database, redis):
 
     connection.close()
     connection_created.connect(note)
-    per_process(KeptConnections).is_on = True
+    runtime().part(KeptConnections).is_on = True
     yield opened
     backlog.disconnect()
     connection_created.disconnect(note)
@@ -51,16 +51,16 @@ def test_a_broken_connection_is_replaced(opened):
 
 
 def test_other_processes_use_their_own_connection(opened):
-    per_process(KeptConnections).is_on = False
+    runtime().part(KeptConnections).is_on = False
     backlog.knows("key")
     assert opened == [connections["default"]]
 
 
 def ask_around_a_fork():
-    per_process(KeptConnections).is_on = True
+    runtime().part(KeptConnections).is_on = True
     backlog.knows("key")
     if not (pid := os.fork()):
-        is_on = per_process(KeptConnections).is_on
+        is_on = runtime().part(KeptConnections).is_on
         gc.collect()
         os._exit(is_on)
     return os.waitpid(pid, 0)[1], backlog.knows("key")

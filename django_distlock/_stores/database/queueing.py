@@ -1,9 +1,14 @@
 """Granting leases and serving a queue: what `_holders.lua` and `_queue.lua` do on Redis."""
 
 from django_distlock._stores.base import Handoff
-from django_distlock._stores.database.rows import Lease, Lock, Place, Row
+from django_distlock._stores.database.rows import LockState, Row
 from django_distlock._stores.operations import SILENCE
-from django_distlock._stores.records import Description, Holder, Kind, holder_from
+from django_distlock._stores.records import (
+    Description,
+    Kind,
+    StoredLease,
+    StoredWaiter,
+)
 
 
 def milliseconds(duration: float) -> int:
@@ -18,40 +23,40 @@ def next_token(row: Row, above: int = 0) -> int:
     return row.last_token
 
 
-def put(row: Row, lock: Lock, owner: str, lease: Lease) -> int:
+def put(row: Row, lock: LockState, owner: str, lease: StoredLease) -> int:
     lock.holders[owner] = lease
     row.changed = True
     return lease.token
 
 
 def grant(
-    row: Row, lock: Lock, owner: str, lease_ms: int, description: Description, token: int = 0
+    row: Row, lock: LockState, owner: str, lease_ms: int, description: Description, token: int = 0
 ) -> int:
     now = row.now_ms
-    lease = Lease(now + lease_ms, lease_ms, token or next_token(row), now, *description)
+    lease = StoredLease(now + lease_ms, lease_ms, token or next_token(row), now, *description)
     return put(row, lock, owner, lease)
 
 
-def restart(row: Row, lock: Lock, owner: str, duration: float) -> int | None:
+def restart(row: Row, lock: LockState, owner: str, duration: float) -> int | None:
     """Return the token, or None if the owner holds no lease."""
     if not (held := lock.holders.get(owner)):
         return None
     lease_ms = milliseconds(duration)
-    return put(row, lock, owner, Lease(row.now_ms + lease_ms, lease_ms, *held[2:]))
+    return put(row, lock, owner, StoredLease(row.now_ms + lease_ms, lease_ms, *held[2:]))
 
 
-def has_room(lock: Lock, kind: Kind, limit: int) -> bool:
+def has_room(lock: LockState, kind: Kind, limit: int) -> bool:
     """Readers join readers, and counted callers join their own kind below their limit."""
     if not lock.holders:
         return True
     return not 0 < limit <= len(lock.holders) and next(iter(lock.holders.values())).kind == kind
 
 
-def is_alive(row: Row, place: Place) -> bool:
+def is_alive(row: Row, place: StoredWaiter) -> bool:
     return place.seen_ms + SILENCE_MS > row.now_ms
 
 
-def serve(row: Row, lock: Lock) -> None:
+def serve(row: Row, lock: LockState) -> None:
     """Make offers to the waiters, in order, while there is room."""
     while lock.queue:
         owner, place = next(iter(lock.queue.items()))
@@ -68,18 +73,5 @@ def serve(row: Row, lock: Lock) -> None:
                 return
 
 
-def next_to_end(lock: Lock) -> Lease | None:
+def next_to_end(lock: LockState) -> StoredLease | None:
     return min(lock.holders.values(), default=None)
-
-
-def holder_of(row: Row, name: str, lease: Lease, waiters: int = 0) -> Holder:
-    return holder_from(
-        name,
-        lease.description,
-        token=lease.token,
-        since_ms=lease.since_ms,
-        lease_ms=lease.lease_ms,
-        expires_ms=lease.expires_ms,
-        now_ms=row.now_ms,
-        waiters=waiters,
-    )

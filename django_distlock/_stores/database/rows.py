@@ -3,11 +3,10 @@
 import json
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import NamedTuple
 
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.operations import CLAIM_SUFFIX, MessageState
-from django_distlock._stores.records import Description, Kind
+from django_distlock._stores.records import StoredLease, StoredWaiter
 from django_distlock._support.text import encode
 
 _MINUTE_MS = 60_000
@@ -15,44 +14,17 @@ _MINUTE_MS = 60_000
 _dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-class Lease(NamedTuple):
-    expires_ms: int
-    lease_ms: int
-    token: int
-    since_ms: int
-    kind: Kind
-    details: str
-
-    @property
-    def description(self) -> Description:
-        return Description(self.kind, self.details)
-
-
-class Place(NamedTuple):
-    seen_ms: int
-    since_ms: int
-    lease_ms: int
-    limit: int
-    process_id: str
-    kind: Kind
-    details: str
-
-    @property
-    def description(self) -> Description:
-        return Description(self.kind, self.details)
-
-
 @dataclass(slots=True)
-class Lock:
+class LockState:
     name: str
-    holders: dict[str, Lease] = field(default_factory=dict)  # By owner. None of them has ended.
-    queue: dict[str, Place] = field(default_factory=dict)  # By owner, oldest first.
+    holders: dict[str, StoredLease] = field(
+        default_factory=dict
+    )  # By owner. None of them has ended.
+    queue: dict[str, StoredWaiter] = field(default_factory=dict)  # By owner, oldest first.
 
 
 class Row:
     """A name's lock with its task's claim, or one message's mark, as of one moment."""
-
-    __slots__ = ("changed", "handoffs", "last_token", "locks", "mark", "now_ms", "now_us")
 
     def __init__(self, state: str | None, now_us: int) -> None:
         self.now_us = now_us
@@ -63,16 +35,20 @@ class Row:
         self.last_token: int = last_token
         self.mark: tuple[MessageState, int] | None = mark if mark and mark[1] > now else None
         self.locks = {
-            name: Lock(
+            name: LockState(
                 name,
-                {owner: Lease._make(lease) for owner, lease in holders.items() if lease[0] > now},
-                {owner: Place._make(place) for owner, place in queue.items()},
+                {
+                    owner: StoredLease._make(lease)
+                    for owner, lease in holders.items()
+                    if lease[0] > now
+                },
+                {owner: StoredWaiter._make(place) for owner, place in queue.items()},
             )
             for name, holders, queue in locks
         }
 
-    def lock(self, name: str) -> Lock:
-        return self.locks.get(name) or self.locks.setdefault(name, Lock(name))
+    def lock(self, name: str) -> LockState:
+        return self.locks.get(name) or self.locks.setdefault(name, LockState(name))
 
     def state(self) -> str:
         """As JSON in ASCII, which every database stores as it is."""

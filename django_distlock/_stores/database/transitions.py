@@ -8,7 +8,6 @@ from django_distlock._stores.database.queueing import (
     SILENCE_MS,
     grant,
     has_room,
-    holder_of,
     is_alive,
     milliseconds,
     next_to_end,
@@ -17,8 +16,12 @@ from django_distlock._stores.database.queueing import (
     restart,
     serve,
 )
-from django_distlock._stores.database.rows import Lock, Place, Row
-from django_distlock._stores.records import Holder, QueuedCaller, waiter_from
+from django_distlock._stores.database.rows import LockState, Row
+from django_distlock._stores.records import (
+    Holder,
+    QueuedCaller,
+    StoredWaiter,
+)
 
 # Waiters that poll check in 20 times a second. Storing each would starve the other writers.
 _RECENTLY_MS = 300
@@ -46,11 +49,11 @@ def acquire(row: Row, request: op.Acquire) -> int | op.Busy:
         serve(row, lock)
     row.changed |= bool(address or place)
     soonest = soonest or min(lock.holders.values())
-    holder = holder_of(row, lock.name, soonest)
+    holder = soonest.as_holder(lock.name, row.now_ms)
     return op.Busy(row.now_us, (soonest.expires_ms - row.now_ms) / 1000, holder, bool(address))
 
 
-def _enter(row: Row, lock: Lock, request: op.Acquire) -> int | None:
+def _enter(row: Row, lock: LockState, request: op.Acquire) -> int | None:
     if request.owner in lock.holders:
         return restart(row, lock, request.owner, request.lease)
     if lock.queue or not has_room(lock, request.description.kind, request.limit):
@@ -58,16 +61,18 @@ def _enter(row: Row, lock: Lock, request: op.Acquire) -> int | None:
     return grant(row, lock, request.owner, milliseconds(request.lease), request.description)
 
 
-def _place(row: Row, request: op.Acquire, since_ms: int, process_id: str) -> Place:
+def _place(row: Row, request: op.Acquire, since_ms: int, process_id: str) -> StoredWaiter:
     lease_ms = milliseconds(request.lease)
-    return Place(row.now_ms, since_ms, lease_ms, request.limit, process_id, *request.description)
+    return StoredWaiter(
+        row.now_ms, since_ms, lease_ms, request.limit, process_id, *request.description
+    )
 
 
 def check_in(row: Row, request: op.CheckIn) -> op.CheckedIn:
     lock = row.lock(request.name)
     for owner in request.owners:
         if place := lock.queue.get(owner):
-            lock.queue[owner] = Place(row.now_ms, *place[1:])
+            lock.queue[owner] = StoredWaiter(row.now_ms, *place[1:])
             row.changed |= row.now_ms - place.seen_ms >= _RECENTLY_MS
     soonest = next_to_end(lock)
     serve(row, lock)
@@ -139,21 +144,13 @@ def list_holders(row: Row, request: op.ListHolders) -> list[Holder]:
         for held in lock.holders.values():
             if not request.reports:
                 held = held._replace(details=held.description.unreported().details)
-            holders.append(holder_of(row, lock.name, held, waiters))
+            holders.append(held.as_holder(lock.name, row.now_ms, waiters))
     return holders
 
 
 def list_waiters(row: Row, request: op.ListWaiters) -> list[QueuedCaller]:
     return [
-        waiter_from(
-            request.name,
-            place.description,
-            owner=owner,
-            limit=place.limit,
-            since_ms=place.since_ms,
-            seen_ms=place.seen_ms,
-            now_ms=row.now_ms,
-        )
+        place.as_caller(request.name, owner, row.now_ms)
         for owner, place in row.lock(request.name).queue.items()
         if is_alive(row, place)
     ]
@@ -164,7 +161,7 @@ def claim(row: Row, request: op.Claim) -> op.Rival | None:
     for lock in (queued, run) if request.yield_to_run else (queued,):
         for owner, held in lock.holders.items():
             if owner != request.owner:
-                holder = holder_of(row, lock.name, held)
+                holder = held.as_holder(lock.name, row.now_ms)
                 return op.Rival("queued" if lock is queued else "running", owner, holder)
     grant(row, queued, request.owner, milliseconds(request.lease), request.description)
     return None
@@ -179,7 +176,7 @@ def start(row: Row, request: op.Start, marked: Row) -> int | op.Unstarted:
     elif running and not own:
         # The message will be deferred, and goes on standing for its twins.
         restart(row, queued, request.queued_owner, request.claim_lease)
-        return op.Unstarted("busy", holder_of(row, run.name, running))
+        return op.Unstarted("busy", running.as_holder(run.name, row.now_ms))
     else:
         lease_ms, token = milliseconds(request.lease), own.token if own else 0
         reply = grant(row, run, request.owner, lease_ms, request.description, token)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from django_distlock._stores import operations as op
 from django_distlock._stores.records import Description
 from django_distlock._stores.redis import scripts
-from django_distlock._stores.redis.layout import BUCKETS, Layout, Place
+from django_distlock._stores.redis.layout import BUCKETS, KeySet, Layout
 from django_distlock._stores.redis.scripts import Call, Script, milliseconds, pack
 from django_distlock._support.text import encode
 
@@ -115,7 +115,7 @@ def _on_many(layout: Layout, script: Script, rows: _Rows, *last: bytes) -> list[
 
 
 def _on_task(
-    layout: Layout, script: Script, places: list[Place], arguments: list[bytes], *more_keys: bytes
+    layout: Layout, script: Script, places: list[KeySet], arguments: list[bytes], *more_keys: bytes
 ) -> list[Call]:
     """A call about places in one bucket. Their names come ahead of the arguments."""
     bucket, names = places[0].bucket, [place.name for place in places]
@@ -134,7 +134,7 @@ def _call(
     return Call(script, bucket, 1 + len(keys) + len(arguments), body, positions)
 
 
-def _claim_and_run(layout: Layout, name: str) -> list[Place]:
+def _claim_and_run(layout: Layout, name: str) -> list[KeySet]:
     return [layout.recent_place(name + op.CLAIM_SUFFIX), layout.recent_place(name)]
 
 

@@ -17,7 +17,7 @@ BUCKETS = 128
 _RAW_CLAIM_SUFFIX = encode(CLAIM_SUFFIX)
 
 
-class Place(NamedTuple):
+class KeySet(NamedTuple):
     name: bytes
     bucket: int
     keys: tuple[bytes, ...]  # holders, queue, waiters
@@ -30,23 +30,23 @@ class Layout:
         self.bucket_keys = [(stem + b"index", stem + b"token") for stem in self.stems]
         self.recent_place = lru_cache(maxsize=256)(self.place)
 
-    def place(self, name: str) -> Place:
+    def place(self, name: str) -> KeySet:
         raw = encode(name)
         # A claim shares a bucket with its run, so that one script can see both.
         bucket = crc32(raw.removesuffix(_RAW_CLAIM_SUFFIX)) % BUCKETS
         stem = self.stems[bucket]
         keys = (stem + b"holders:" + raw, stem + b"queue:" + raw, stem + b"waiters:" + raw)
-        return Place(raw, bucket, keys)
+        return KeySet(raw, bucket, keys)
 
     def includes(self, key: bytes | str) -> bool:
         """Also those of a parallel test's process, whose prefix has a suffix."""
         pattern = re.escape(self._prefix.encode()) + rb"(:test-\w+)?:\{\d+\}:"
         return bool(re.match(pattern, encode(key) if isinstance(key, str) else key))
 
-    def swept(self, place: Place) -> bytes:
+    def swept(self, place: KeySet) -> bytes:
         return self.stems[place.bucket] + b"swept:" + place.name
 
-    def marker(self, run: Place, message: str) -> bytes:
+    def marker(self, run: KeySet, message: str) -> bytes:
         return b"%bmarker:%b:%b" % (self.stems[run.bucket], run.name, encode(message))
 
     def channel(self, process_id: str) -> bytes:

@@ -4,13 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django_distlock._stores import operations as op
-from django_distlock._stores.records import (
-    Description,
-    Holder,
-    QueuedCaller,
-    holder_from,
-    waiter_from,
-)
+from django_distlock._stores.records import Holder, QueuedCaller, StoredLease, StoredWaiter
 from django_distlock._stores.redis.scripts import Call
 from django_distlock._support.text import decode
 from django_distlock.exceptions import LockUnavailable
@@ -76,29 +70,11 @@ def _holders(names: Sequence[str], call: Call) -> Iterator[Holder]:
 
 
 def _holder(name: str, record: bytes, now_ms: int, waiters: int = 0) -> Holder:
-    fields: list[Any] = record.decode().split(" ", 5)
-    expires, lease, token, since, kind, details = fields
-    return holder_from(
-        name,
-        Description(kind, details),
-        token=int(token),
-        since_ms=int(since),
-        lease_ms=int(lease),
-        expires_ms=int(expires),
-        now_ms=now_ms,
-        waiters=waiters,
-    )
+    *numbers, kind, details = record.decode().split(" ", 5)
+    return StoredLease._make([*map(int, numbers), kind, details]).as_holder(name, now_ms, waiters)
 
 
 def _waiter(name: str, owner: bytes, record: bytes, now_ms: int) -> QueuedCaller:
-    fields: list[Any] = record.decode().split(" ", 7)
-    seen, since, _lease, limit, _direct, _channel, kind, details = fields
-    return waiter_from(
-        name,
-        Description(kind, details),
-        owner=decode(owner),
-        limit=int(limit),
-        since_ms=int(since),
-        seen_ms=int(seen),
-        now_ms=now_ms,
-    )
+    *numbers, _direct, channel, kind, details = record.decode().split(" ", 7)
+    waiter = StoredWaiter._make([*map(int, numbers), channel, kind, details])
+    return waiter.as_caller(name, decode(owner), now_ms)
