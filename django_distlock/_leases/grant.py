@@ -80,7 +80,7 @@ class Grant:
         self.trace: Trace | None = None
         self.on_loss: Callable[[], None] | None = None
         self._lost = False
-        self._loss_unreported = [True]
+        self._loss_report = threading.Lock()
         self._registry: dict[str, ref[Grant]] = {}
         self.ended = False
 
@@ -116,10 +116,7 @@ class Grant:
 
     def claim_loss_report(self) -> bool:
         """True for one caller: the holder and the renewer may both notice a loss."""
-        try:
-            return self._loss_unreported.pop()
-        except IndexError:
-            return False
+        return self._loss_report.acquire(blocking=False)
 
     def details(self) -> dict[str, Any]:
         """The arguments that every signal about it has."""

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any
 
-from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.service import current_service
-from django_distlock._stores.operations import Evict, ListHolders, ListNames, ListWaiters, Operation
+from django_distlock._leases.service import ask
+from django_distlock._stores.operations import Evict, ListHolders, ListNames, ListWaiters
 from django_distlock._stores.records import Holder, QueuedCaller
 from django_distlock.signals import lock_force_released
 
@@ -24,32 +22,27 @@ def held_locks(search: str = "") -> list[Holder]:
 
 
 def held_names() -> list[str]:
-    names: list[str] = _ask(ListNames())
-    return names
+    return list(*ask(ListNames()))
 
 
 def holders_of(names: Iterable[str], *, reports: bool = True) -> list[Holder]:
     """Without their reports, holders have no stack and no wait, and are far less to read."""
-    holders: list[Holder] = _ask(ListHolders(list(names), reports))
+    (holders,) = ask(ListHolders(list(names), reports))
     return sorted(holders, key=attrgetter("name", "token"))
 
 
 def waiters_of(name: str) -> list[QueuedCaller]:
-    return list(_ask(ListWaiters(name)))
+    return list(*ask(ListWaiters(name)))
 
 
 def evict(name: str, token: int | None) -> list[Holder]:
     """Force-release, and return the holders that were evicted."""
     # Naming the tokens keeps a repeated operation from evicting the next holder too.
     holders = [held for held in holders_of([name]) if token in (None, held.token)]
-    if not (holders and _ask(Evict(name, [held.token for held in holders]))):
+    if not (holders and all(ask(Evict(name, [held.token for held in holders])))):
         return []
     for held in holders:
         lock_force_released.announce(
             name=name, label=held.label, kind=held.kind, token=held.token, held=held.held_for
         )
     return holders
-
-
-def _ask(operation: Operation) -> Any:
-    return finish(BLOCKING.ask(current_service().client, operation))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from django.core.signals import setting_changed
 from django.db.models.signals import post_migrate
@@ -13,10 +14,12 @@ from django_distlock._leases.client import Client
 from django_distlock._leases.diagnostics.long_waits import LongWaits
 from django_distlock._leases.diagnostics.tracing import begin_trace
 from django_distlock._leases.diagnostics.watcher import Watcher
+from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.renewer import Renewer
 from django_distlock._leases.waiting_room import WaitingRoom
 from django_distlock._stores import open_store
-from django_distlock._stores.base import Store
+from django_distlock._stores.base import Store, unwrap
+from django_distlock._stores.operations import Operation
 from django_distlock._support.clock import REAL_TIME, Clock
 from django_distlock._support.parallel_tests import worker_suffix
 from django_distlock._support.runtime import runtime
@@ -55,6 +58,12 @@ def current_service() -> Service:
     config = get_config()
     store = open_store(replace(config, prefix=config.prefix + worker_suffix()))
     return services.configured.setdefault(None, Service(store))
+
+
+def ask(*operations: Operation) -> list[Any]:
+    """Their replies, in one round trip. Raises ``LockUnavailable``."""
+    replies = finish(BLOCKING.execute(current_service().client, operations)) if operations else []
+    return [unwrap(reply) for reply in replies]
 
 
 @contextmanager

@@ -5,8 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.service import Service, substitute
+from django_distlock._leases.service import Service, ask, substitute
 from django_distlock._lock.api import distlock
 from django_distlock._lock.names import Target, name_of
 from django_distlock._lock.scopes import final_names, given_name
@@ -74,7 +73,7 @@ class FakeLocks:
             raise AssertionError(f"{text!r} is not held, so it cannot be lost.")
         for grant in grants:
             grant.mark_lost()
-            finish(BLOCKING.ask(grant.client, Release(grant.name, grant.owner)))
+            ask(Release(grant.name, grant.owner))
 
     def assert_locked(self, *names: Target) -> None:
         """Each of ``names``, strings or model instances, has been acquired at least once."""

@@ -84,13 +84,8 @@ def distlock_options(
     require_flags(renew=renew, atomic=atomic, refresh=refresh, shared=shared)
     if until_commit is not None:
         require_flags(until_commit=until_commit)
-    if limit is not None:
-        if not isinstance(limit, int) or isinstance(limit, bool):
-            raise TypeError(f"limit must be a whole number, not {limit!r}.")
-        if not 1 <= limit <= _HIGHEST_LIMIT:
-            raise ValueError(f"limit must be from 1 to {_HIGHEST_LIMIT:,}, not {limit}.")
-        if shared and limit > 1:
-            raise ValueError("A lock is either shared or has a limit, not both.")
+    if limit is not None and checked_limit(limit, "limit must be") > 1 and shared:
+        raise ValueError("A lock is either shared or has a limit, not both.")
     alone = not shared and limit in (None, 1)
     if atomic and not alone:
         raise ValueError("atomic=True needs an exclusive lock, not a shared one or a limit.")
@@ -129,6 +124,15 @@ def require_flags(**flags: object) -> None:
     for option, value in flags.items():
         if value not in (True, False):  # shared="no" would be true, and renew=None false.
             raise TypeError(f"{option} must be True or False, not {value!r}.")
+
+
+def checked_limit(value: object, demand: str) -> int:
+    message = f"{demand} a whole number from 1 to {_HIGHEST_LIMIT:,}, not {value!r}."
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(message)
+    if not 1 <= value <= _HIGHEST_LIMIT:
+        raise ValueError(message)
+    return value
 
 
 def scoped_option(scoped: bool | Default) -> bool | None:

@@ -17,11 +17,7 @@ def as_stored(
     """The names, sorted, with keys spelled as in their rows; and those whose row is absent."""
     loose: dict[tuple[Any, str], dict[str, RowKey]] = {}
     for name in names:
-        if (
-            "." in name
-            and (row := row_named(name))
-            and any(isinstance(key, str) for key in row.keys)
-        ):
+        if (row := row_named(name)) and any(isinstance(key, str) for key in row.keys):
             database = using or database_of(name, row, instances)
             if _compares_loosely(row.model, connections[database]):
                 loose.setdefault((row.model, database), {})[name] = row

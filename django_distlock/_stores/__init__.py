@@ -9,9 +9,9 @@ from django_distlock._support.clock import REAL_TIME, Clock
 def open_store(config: Config) -> Store:
     """Connects to nothing. A store's libraries are imported only if it is the one in use."""
     if config.database is not None:
-        from django_distlock._stores.database import DatabaseStore
+        from django_distlock._stores.database import DatabaseStore, tables
 
-        return DatabaseStore.on_alias(config.database, config.prefix)
+        return DatabaseStore(tables.table_for(config.database), config.prefix)
     try:
         from django_distlock._stores.redis import RedisStore
     except ImportError as error:
@@ -32,5 +32,6 @@ def lock_keys_beside(cache_alias: str) -> LockKeys | None:
 def open_memory_store(clock: Clock = REAL_TIME) -> Store:
     """An empty store that only this process sees."""
     from django_distlock._stores.database import DatabaseStore
+    from django_distlock._stores.database.tables.memory import MemoryTable
 
-    return DatabaseStore.in_memory(clock)
+    return DatabaseStore(MemoryTable(clock), "memory")

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -11,14 +12,14 @@ class Runtime:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.mutex = threading.RLock()  # The parent's may have been held when it forked.
-        self._parts: dict[type, Any] = {}
+        self._parts: dict[object, Any] = {}
 
     @property
     def is_inherited(self) -> bool:
         """True in a forked child, which must leave its leases, threads and connections alone."""
         return self.pid != os.getpid()
 
-    def part(self, kind: type[T]) -> T:
+    def part(self, kind: Callable[[], T]) -> T:
         """This process's one ``kind()``, made on first use."""
         if kind not in self._parts:
             self._parts.setdefault(kind, kind())

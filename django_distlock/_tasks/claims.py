@@ -8,12 +8,12 @@ from threading import current_thread
 from typing import TypeVar
 
 from django_distlock._leases.renewer import KeptLease
-from django_distlock._leases.service import current_service
+from django_distlock._leases.service import ask, current_service
 from django_distlock._lock import is_held_here
 from django_distlock._stores.records import Description, describe
 from django_distlock._tasks.messages import Message, Twin
 from django_distlock._tasks.policy import Details, Policy
-from django_distlock._tasks.store import ask, tolerating_outage
+from django_distlock._tasks.store import tolerating_outage
 
 R = TypeVar("R")
 

@@ -2,9 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from django_distlock._leases.service import ask
 from django_distlock._stores import operations as op
 from django_distlock._stores.records import Description
-from django_distlock._tasks.store import ask, mark, marks
+from django_distlock._tasks.store import mark, marks
 
 _SENDING = "sending:"
 _QUEUED = "queued:"

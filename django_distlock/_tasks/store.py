@@ -2,24 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from django_distlock._leases.io import BLOCKING, finish
-from django_distlock._leases.service import current_service
-from django_distlock._stores.base import unwrap
-from django_distlock._stores.operations import Mark, MessageState, Operation, ReadMark
+from django_distlock._leases.service import ask, current_service
+from django_distlock._stores.operations import Mark, MessageState, ReadMark
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
 
 def import_the_store() -> None:
     current_service()
-
-
-def ask(*operations: Operation) -> list[Any]:
-    """Their replies, in one round trip. Raises ``LockUnavailable``."""
-    replies = finish(BLOCKING.execute(current_service().client, operations)) if operations else []
-    return [unwrap(reply) for reply in replies]
 
 
 def mark(names: Iterable[str], key: str, state: MessageState, life: float) -> None:

@@ -10,15 +10,25 @@ from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.db import DatabaseError, connections, router
 from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
 
 from django_distlock import models
 from django_distlock._lock import Holder
 from django_distlock._support.display import duration, printable
 from django_distlock.admin._keys import Choice, key_of
+from django_distlock.admin._page import Page
 from django_distlock.signals import logger
 
 _SQLITE_PATIENCE_MS = 300
 _RETRY = 0.2
+
+
+class HistoryPage(Page):
+    def get(self, request: HttpRequest) -> HttpResponse:
+        query, title = request.GET.get("q", ""), _("Force-releases")
+        context = {"title": title, "original": title, "query": query}
+        return self.render("history", context | self.paginate(search(query)))
 
 
 def record(

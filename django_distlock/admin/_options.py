@@ -6,7 +6,7 @@ from django.http import HttpRequest
 from django.urls import URLPattern, re_path
 
 from django_distlock.admin._detail import DetailPage
-from django_distlock.admin._history_page import HistoryPage
+from django_distlock.admin._history import HistoryPage
 from django_distlock.admin._keys import KEY_PATTERN
 from django_distlock.admin._listing import ListPage
 from django_distlock.admin._page import Page

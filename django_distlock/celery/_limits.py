@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from django_distlock._lock.options import checked_limit
 from django_distlock._tasks.policy import Details, Names, Policy, digest_of
 from django_distlock._tasks.runs import TaskLock
 
 Concurrency = int | Callable[..., int]
 
-_HIGHEST = 1_000_000
 _LONGEST_GROUP = 200
 
 
@@ -24,7 +24,7 @@ class Limit:
         if callable(concurrency):
             _require_same_arguments(concurrency, policy)
         else:
-            _checked_number(concurrency, "concurrency must be a function or")
+            checked_limit(concurrency, "concurrency must be a function or")
 
     def digest(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
         """Of the values alone, since the tasks of a group may name their arguments differently."""
@@ -39,7 +39,7 @@ class Limit:
             bound = self._policy.signature.bind(*args, **kwargs)
             bound.apply_defaults()
             demand = f"The concurrency function of {self._policy.task_name} must return"
-            number = _checked_number(number(*bound.args, **bound.kwargs), demand)
+            number = checked_limit(number(*bound.args, **bound.kwargs), demand)
         return TaskLock(self._policy, self.name(digest), details, kind="counted", limit=number)
 
 
@@ -52,15 +52,6 @@ def limit_from(
         option = "concurrency_group" if on is None else "concurrency_on"
         raise ValueError(f"{option} needs concurrency, which {policy.task_name} does not set.")
     return None
-
-
-def _checked_number(value: object, demand: str) -> int:
-    message = f"{demand} a whole number from 1 to {_HIGHEST:,}, not {value!r}."
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(message)
-    if not 1 <= value <= _HIGHEST:
-        raise ValueError(message)
-    return value
 
 
 def _checked_group(group: object) -> str:

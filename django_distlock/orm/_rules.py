@@ -81,10 +81,7 @@ def reading_of(instance: Model, using: str) -> Reading | None:
 def check_lock(name: str, using: str) -> LockNotHeld | None:
     if fenced_since(name, using) is not None:
         return None
-    return LockNotHeld(
-        name,
-        f"{name} may be written only under its lock. {_advice(using)}",
-    )
+    return LockNotHeld(name, f"{name} may be written only under its lock. {_advice(using)}")
 
 
 def check_save(instance: Model, using: str) -> LockError | None:

@@ -1,5 +1,6 @@
 """The context manager, leases by hand, and re-entry."""
 
+import inspect
 import os
 import pickle
 import socket
@@ -40,11 +41,10 @@ def test_a_block_holds_the_lock_and_leaves_nothing(redis):
 @pytest.mark.every_store
 def test_the_holder_is_recorded():
     with distlock("order:7", ttl=timedelta(minutes=1)) as lease:
-        (held,) = held_locks()
+        (held,), line = held_locks(), inspect.currentframe().f_lineno - 1
     assert (held.name, held.token, held.kind) == ("order:7", lease.token, "exclusive")
     assert (held.host, held.pid, held.thread) == (socket.gethostname(), os.getpid(), "MainThread")
     assert (held.label, held.ttl, held.waiters) == ("order", 60, 0)
-    line = test_the_holder_is_recorded.__code__.co_firstlineno + 1
     assert held.site == f"{__file__}:{line}"
 
 

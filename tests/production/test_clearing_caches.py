@@ -41,7 +41,8 @@ def test_only_the_caches_keys_go(redis, settings, backend, host):
 
 def test_async_clears_do_the_same(redis, settings):
     backend = "django_valkey.async_cache.cache.AsyncValkeyCache"
-    settings.CACHES |= {"pages": {"BACKEND": backend, "LOCATION": redis.url}}
+    location = f"{redis.url}?client_name=async"  # It would share a synchronous pool by its URL.
+    settings.CACHES |= {"pages": {"BACKEND": backend, "LOCATION": location}}
 
     async def clear():
         for cache in (caches["default"], caches["pages"]):

@@ -5,7 +5,7 @@ import threading
 from contextlib import closing, nullcontext
 
 import pytest
-from asgiref.sync import async_to_sync, sync_to_async
+from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.db import connection, connections, transaction
 from django.db.models import Count, F, Window
 from django.db.models.functions import Coalesce, Lower, Now, Rank, TruncDay
@@ -173,7 +173,7 @@ def test_a_cancelled_call_cannot_write_after_its_block_has_ended(account):
 
     async def view():
         async with distlock("account"):
-            await sync_to_async(write_late)()
+            await sync_to_async(write_late, thread_sensitive=False)()
 
     async def disconnect():
         task = asyncio.create_task(view())
@@ -191,10 +191,11 @@ def test_a_cancelled_call_cannot_write_after_its_block_has_ended(account):
 @ON_ONE
 def test_writes_through_asyncio_run_are_counted_and_refused(account, clock):
     async def write(value):
-        try:
-            await Account.objects.aupdate(balance=value)
-        finally:
-            await sync_to_async(connections.close_all)()
+        async with ThreadSensitiveContext():  # A new thread, with no earlier test's connection.
+            try:
+                await Account.objects.aupdate(balance=value)
+            finally:
+                await sync_to_async(connections.close_all)()
 
     def work():
         with distlock("account"):

@@ -1,10 +1,7 @@
 """Beside routers: a replica whose replay is paused, and models in another database."""
 
-import asyncio
-
 import pytest
-from asgiref.sync import sync_to_async
-from django.db import connections
+from asgiref.sync import async_to_sync
 
 from django_distlock import LockError, distlock
 from tests.project.models import Account, Job
@@ -50,13 +47,10 @@ def test_blocks_that_protect_rows_read_the_primary(account, lagging):
         assert Account.objects.get().balance == 0
 
     async def read():
-        try:
-            async with distlock(account):
-                return (await Account.objects.aget()).balance
-        finally:
-            await sync_to_async(connections.close_all)()
+        async with distlock(account):
+            return (await Account.objects.aget()).balance
 
-    assert asyncio.run(read()) == 7
+    assert async_to_sync(read)() == 7
 
 
 class AccountsInOther:

@@ -1,10 +1,8 @@
 """Keys that the database compares loosely."""
 
-import asyncio
-
 import pytest
-from asgiref.sync import sync_to_async
-from django.db import connection, connections
+from asgiref.sync import async_to_sync
+from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_distlock import LockError, distlock, force_release, held_locks
@@ -55,14 +53,11 @@ def test_composite_keys_spaces_accents_and_async_code(database):
     Seat.objects.create(hall="Café, left", place="A1")
 
     async def tokens():
-        try:
-            async with distlock(Seat(hall="cafe, LEFT", place="a1 ")) as lease:
-                assert distlock(Seat(hall="Café, left", place="A1")).owned()
-                return list(lease.tokens)
-        finally:
-            await sync_to_async(connections.close_all)()
+        async with distlock(Seat(hall="cafe, LEFT", place="a1 ")) as lease:
+            assert distlock(Seat(hall="Café, left", place="A1")).owned()
+            return list(lease.tokens)
 
-    assert asyncio.run(tokens()) == ["project.seat:Café\\, left,A1"]
+    assert async_to_sync(tokens)() == ["project.seat:Café\\, left,A1"]
 
 
 @ON_MARIADB

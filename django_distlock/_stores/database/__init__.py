@@ -7,10 +7,7 @@ from django.core import checks
 from django_distlock._stores.base import Handoff, Listener
 from django_distlock._stores.database.session import Session
 from django_distlock._stores.database.sweeper import Sweeper
-from django_distlock._stores.database.tables import table_for
 from django_distlock._stores.database.tables.base import TIMEOUT, Table
-from django_distlock._stores.database.tables.memory import MemoryTable
-from django_distlock._support.clock import Clock
 from django_distlock.exceptions import LockUnavailable
 
 
@@ -24,14 +21,6 @@ class DatabaseStore:
         self._prefix = prefix
         self._sweeper = Sweeper(table)
         self._local_waiters: dict[str, Callable[[Handoff], None]] = {}
-
-    @classmethod
-    def on_alias(cls, alias: str, prefix: str) -> "DatabaseStore":
-        return cls(table_for(alias), prefix)
-
-    @classmethod
-    def in_memory(cls, clock: Clock) -> "DatabaseStore":
-        return cls(MemoryTable(clock), "memory")
 
     def session(self) -> Session:
         return Session(self._table, self._prefix, self._sweeper, self._deliver)

@@ -163,14 +163,14 @@ class Pool:
     def _connect(self, timeout: float) -> Connection:
         """In a thread: drivers wait for whole seconds, and Django refuses an event loop's."""
         outcome: Inbox = queue.SimpleQueue()
-        unclaimed = [True]
+        claim = threading.Lock()  # Taken by the first of the two threads to be done.
 
         def connect() -> None:
             try:
                 connection = open_connection(self.alias, self._kind)
             except BaseException as error:  # A test runner's refusal may be no Exception.
                 return outcome.put(error)
-            if _claim(unclaimed):
+            if claim.acquire(blocking=False):
                 outcome.put(connection)
             elif self._idle:
                 connection.close()
@@ -184,7 +184,7 @@ class Pool:
         try:
             result = outcome.get(timeout=timeout)
         except queue.Empty:
-            if _claim(unclaimed):
+            if claim.acquire(blocking=False):
                 raise TimedOut(f"no connection was made in {timeout:g} s.") from None
             result = outcome.get()
         if isinstance(result, Connection):
@@ -204,10 +204,3 @@ def open_connection(alias: str, kind: type[C]) -> C:
     finally:
         with suppress(DatabaseError):
             connections.close_all()  # A receiver of connection_created may have opened others.
-
-
-def _claim(unclaimed: list[bool]) -> bool:
-    try:
-        return unclaimed.pop()
-    except IndexError:
-        return False

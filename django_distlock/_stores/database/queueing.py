@@ -3,12 +3,7 @@
 from django_distlock._stores.base import Handoff
 from django_distlock._stores.database.rows import LockState, Row
 from django_distlock._stores.operations import SILENCE
-from django_distlock._stores.records import (
-    Description,
-    Kind,
-    StoredLease,
-    StoredWaiter,
-)
+from django_distlock._stores.records import Description, Kind, StoredLease, StoredWaiter
 
 
 def milliseconds(duration: float) -> int:

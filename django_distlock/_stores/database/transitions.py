@@ -17,11 +17,7 @@ from django_distlock._stores.database.queueing import (
     serve,
 )
 from django_distlock._stores.database.rows import LockState, Row
-from django_distlock._stores.records import (
-    Holder,
-    QueuedCaller,
-    StoredWaiter,
-)
+from django_distlock._stores.records import Holder, QueuedCaller, StoredWaiter
 
 # Waiters that poll check in 20 times a second. Storing each would starve the other writers.
 _RECENTLY_MS = 300

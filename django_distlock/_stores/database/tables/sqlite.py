@@ -13,6 +13,7 @@ from django.db import connections
 
 from django_distlock._stores.database.tables.base import unavailable
 from django_distlock._stores.database.tables.sql import NAME, Result, SQLTable
+from django_distlock._support.runtime import Runtime, runtime
 from django_distlock.exceptions import LockUnavailable
 
 _SUFFIX = "-distlock"
@@ -28,8 +29,7 @@ _SET_UP = f"""
 
 # SQLite tracks file locks for each process, and a forked child would inherit a false account of
 # them. So there is one connection to each file, and none is carried over a fork.
-_mutex = threading.RLock()
-_files: dict[str, tuple[int, Any]] = {}  # By path: the id of the process, and its connection.
+_files: dict[str, tuple[Runtime, Any]] = {}  # By path: who opened it, and the connection.
 _in_memory: dict[str, Any] = {}
 
 
@@ -44,7 +44,7 @@ class SQLiteTable(SQLTable):
     def execute(self, sql: str, values: Sequence[Any], timeout: float) -> Result:
         import sqlite3  # Python can be built without it.
 
-        if not _mutex.acquire(timeout=timeout):
+        if not _mutex().acquire(timeout=timeout):
             raise LockUnavailable(f"The database's file of locks was busy for {timeout:g} s.")
         try:
             connection = _connection_to(self._database(), timeout)
@@ -56,7 +56,7 @@ class SQLiteTable(SQLTable):
             problem = f"cannot keep locks in {_path_beside(self._database())}"
             raise unavailable(problem, error) from error
         finally:
-            _mutex.release()
+            _mutex().release()
 
     def warnings(self) -> list[checks.CheckMessage]:
         if not _is_in_memory(self._database()):
@@ -65,7 +65,7 @@ class SQLiteTable(SQLTable):
         return [checks.Warning(message, hint="Give it a file as its NAME.", id="distlock.W033")]
 
     def close(self) -> None:
-        with _mutex:
+        with _mutex():
             _close_files()
 
     def _database(self) -> str:
@@ -89,10 +89,10 @@ def _path_beside(database: str) -> str:
 def _connection_to(database: str, timeout: float) -> Any:
     if _is_in_memory(database):
         return _in_memory.get(database) or _in_memory.setdefault(database, _open(":memory:", 0))
-    if _files.get(database, (0,))[0] != os.getpid():
-        if any(pid != os.getpid() for pid, _ in _files.values()):  # No fork hook ran (uWSGI).
-            _close_files()
-        _files[database] = os.getpid(), _open(_path_beside(database), timeout)
+    if any(opener.is_inherited for opener, _ in _files.values()):  # No fork hook ran (uWSGI).
+        _close_files()
+    if database not in _files:
+        _files[database] = runtime(), _open(_path_beside(database), timeout)
     return _files[database][1]
 
 
@@ -116,16 +116,13 @@ def _close_files() -> None:
 
 
 def _before_fork() -> None:
-    _mutex.acquire()
+    _mutex().acquire()
     _close_files()
 
 
-def _in_child() -> None:
-    global _mutex
-    _mutex = threading.RLock()
+def _mutex() -> threading.RLock:
+    return runtime().part(threading.RLock)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=lambda: _mutex.release(), after_in_child=_in_child
-    )
+    os.register_at_fork(before=_before_fork, after_in_parent=lambda: _mutex().release())
