@@ -39,7 +39,7 @@ def test_bad_names(name, error, message):
         ({"ttl": float("inf")}, ValueError, "ttl must be from"),
         ({"ttl": "30"}, TypeError, "ttl must be seconds"),
         ({"max_hold": -5}, ValueError, "max_hold"),
-        ({"limit": 0}, ValueError, "limit must be from 1"),
+        ({"limit": 0}, ValueError, "limit must be a whole number from 1"),
         ({"limit": 1.5}, TypeError, "whole number"),
         ({"limit": 2, "shared": True}, ValueError, "not both"),
         ({"atomic": True, "shared": True}, ValueError, "exclusive"),
