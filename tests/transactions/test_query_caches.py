@@ -91,7 +91,7 @@ def deposit_before_the_invalidation():
 
 def in_a_thread(function):
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(function).result()
+        return pool.submit(function).result()
 
 
 @ON_ONE
@@ -105,7 +105,7 @@ def add_four_after_a_refused_commit():
         Account.objects.get().save()
         force_release("account")
     for _ in range(4):
-        account = Account.objects.get()
+        account = in_a_thread(Account.objects.get)  # It relies on this thread's invalidations.
         account.balance += 1
         account.save()
     return balance()
