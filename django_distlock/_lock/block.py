@@ -71,7 +71,7 @@ class Block:
                 fenced.begin()
                 self._transaction = fenced
                 fenced.reserve_sqlite()
-            if request.lazy_rows:
+            if request.lazy_rows is not None:
                 await io.run(request.lazy_rows.read_again, uses_orm=True)
             elif options.refresh:
                 await io.run(partial(_reload, request.instances, options.using), uses_orm=True)

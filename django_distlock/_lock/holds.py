@@ -25,8 +25,6 @@ class Holdings:
         self.slots: dict[str, ref[Hold]] = {}
         # Its open atomic=True blocks, outermost first: each one's using=, and when it began.
         self.fences: list[tuple[str | None, int]] = []
-        if isinstance(actor(), threading.Thread):
-            _enclosing.set((*map(ref, enclosing_holdings()), ref(self)))
         self.trusted_until = inf  # Until then, none of the leases needs a look.
 
     def doubt(self) -> None:
@@ -36,7 +34,7 @@ class Holdings:
         return [hold for weak in list(self.slots.values()) if (hold := _alive(weak()))]
 
 
-# Threads' holdings, as the code that they call sees them through asyncio.run() and other threads.
+# Those of blocking callers, for the tasks that they start, as by asyncio.run() or async_to_sync.
 _enclosing: ContextVar[tuple[ref[Holdings], ...]] = ContextVar("distlock_enclosing", default=())
 
 
@@ -71,6 +69,9 @@ class Hold:
         self.users = 1
         holdings.slots[self._slot] = ref(self)
         held[actor] = holdings
+        if grant.terms.blocking:
+            others = [ref(each) for each in enclosing_holdings() if each is not holdings]
+            _enclosing.set((*others, ref(holdings)))
 
     @property
     def has_commits(self) -> bool:

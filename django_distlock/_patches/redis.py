@@ -35,30 +35,32 @@ _sparing: ContextVar[LockKeys | None] = ContextVar("distlock_sparing", default=N
 def install(keys_beside: Callable[[str], LockKeys | None]) -> None:
     """``keys_beside`` takes a cache's alias."""
 
+    def clear(original: Any, backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with _sparing_keys(keys_beside(getattr(backend, "_distlock_alias", ""))):
+            return original(backend, *args, **kwargs)
+
+    async def aclear(original: Any, backend: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with _sparing_keys(keys_beside(getattr(backend, "_distlock_alias", ""))):
+            return await original(backend, *args, **kwargs)
+
+    @cache
+    def catch_clears(kind: Any) -> None:
+        around = aclear if inspect.iscoroutinefunction(kind.clear) else clear
+        wrap(f"{kind.__module__}:{kind.__qualname__}.clear", around)
+
     def protect(alias: str, backend: Any) -> Any:
         modules = " ".join(base.__module__ for base in type(backend).__mro__)
         if any(library in modules for library in _LIBRARIES):
-            clear = _aclear if inspect.iscoroutinefunction(backend.clear) else _clear
-            backend.clear = partial(clear, backend.clear, partial(keys_beside, alias))
+            backend._distlock_alias = alias
+            catch_clears(type(backend))
         return backend
 
     wrap(
-        "django.core.cache:caches.create_connection",
-        lambda create, alias: protect(alias, create(alias)),
+        "django.core.cache:caches.create_connection", lambda new, alias: protect(alias, new(alias))
     )
     for alias in caches:
         if hasattr(caches._connections, alias):  # type: ignore[attr-defined]
             protect(alias, caches[alias])
-
-
-def _clear(clear: Callable[..., Any], find_keys: Callable[[], LockKeys | None]) -> Any:
-    with _sparing_keys(find_keys()):
-        return clear()
-
-
-async def _aclear(clear: Callable[..., Any], find_keys: Callable[[], LockKeys | None]) -> Any:
-    with _sparing_keys(find_keys()):
-        return await clear()
 
 
 @contextmanager

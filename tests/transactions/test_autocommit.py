@@ -207,6 +207,17 @@ def test_writes_through_asyncio_run_are_counted_and_refused(account, clock):
     assert balance() == 1
 
 
+@ON_ONE
+def test_so_are_those_that_a_view_under_asgi_makes_through_async_to_sync(account, clock):
+    def view():
+        with distlock("account"):
+            clock.jump(30)
+            async_to_sync(Account.objects.aupdate)(balance=1)
+
+    assert loss_from(async_to_sync(sync_to_async(view))).rolled_back
+    assert balance() == 0
+
+
 def test_an_async_block_is_kept_for_the_transaction_around_it(account):
     async def deposit():
         async with distlock("account"):
