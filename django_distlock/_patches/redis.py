@@ -52,7 +52,7 @@ def install(keys_beside: Callable[[str], LockKeys | None]) -> None:
         modules = " ".join(base.__module__ for base in type(backend).__mro__)
         if any(library in modules for library in _LIBRARIES):
             backend._distlock_alias = alias
-            catch_clears(type(backend))
+            catch_clears(backend.__class__)
         return backend
 
     wrap(
