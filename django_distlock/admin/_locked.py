@@ -1,13 +1,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.options import TO_FIELD_VAR, BaseModelAdmin
 from django.contrib.admin.utils import unquote
-from django.db import router
+from django.db import connections, router
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponseRedirect
 from django.utils.translation import gettext as _
@@ -16,6 +16,8 @@ from django_distlock import distlock
 from django_distlock._lock.names import MOST_NAMES, name_of
 from django_distlock._lock.options import LONGEST_NOTE
 from django_distlock._lock.rows import keys_by_name, primary_of
+from django_distlock._patches import routers
+from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.admin._editing import Editing, rows_of
 from django_distlock.admin._shown import Shown
 from django_distlock.exceptions import LockBusy, LockError, LockLost, LockUnavailable
@@ -31,7 +33,24 @@ View = Callable[[], Any]
 
 # Attributes of a request.
 _EDITING = "_distlock_editing"
-_HELD = "_distlock_held"  # The names that it has locked. Present once it means to write.
+_HELD = "_distlock_held"  # The names that it has locked.
+
+
+def _writes(only_with: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Marks a view that writes when it is posted to, or only if the post has that input."""
+
+    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def view(self: Any, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            call = partial(method, self, request, *args, **kwargs)
+            if request.method != "POST" or (only_with and only_with not in request.POST):
+                return call()
+            vars(request).setdefault(_HELD, set())
+            return _afresh(call)
+
+        return view
+
+    return decorate
 
 
 class LockedAdminMixin(Base):
@@ -65,6 +84,7 @@ class LockedAdminMixin(Base):
             _create_formsets=self._tracked_inlines,
         )
 
+    @_writes()
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
     ) -> Any:
@@ -78,11 +98,11 @@ class LockedAdminMixin(Base):
             rows = [row, *_written_by(request, formsets)]
         return self._edit(request, rows, view)
 
+    @_writes(only_with="_save")
     def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         view = partial(super().changelist_view, request, *args, **kwargs)
         rows = []
         if "_save" in request.POST and self.has_change_permission(request):
-            vars(request).setdefault(_HELD, set())
             formset_class = self.get_changelist_formset(request)
             listed = self._get_list_editable_queryset(request, formset_class.get_default_prefix())
             formset = formset_class(request.POST, request.FILES, queryset=listed)
@@ -98,6 +118,7 @@ class LockedAdminMixin(Base):
 
         return self._edit(request, rows, view_with_submitted_rows, is_list=True)
 
+    @_writes()
     def history_form_view(
         self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any
     ) -> Any:
@@ -114,6 +135,7 @@ class LockedAdminMixin(Base):
 
         return self._edit(request, [row] if row and may_revert else [], view)
 
+    @_writes()
     def delete_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
         view = partial(super().delete_view, request, object_id, *args, **kwargs)
         row = self._row_to_write(request, object_id)
@@ -121,6 +143,7 @@ class LockedAdminMixin(Base):
             return view()
         return self._delete(request, [name_of(row)], view)
 
+    @_writes(only_with="post")
     def response_action(
         self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any
     ) -> Any:
@@ -147,13 +170,6 @@ class LockedAdminMixin(Base):
         keys = keys_by_name(queryset.using(using))
         with self._locked(request, keys, using):
             super().delete_queryset(request, queryset.filter(pk__in=list(keys.values())))
-
-    def get_queryset(self, request: HttpRequest) -> Any:
-        return _from_primary(request, super().get_queryset(request))
-
-    def get_formset_kwargs(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        arguments = super().get_formset_kwargs(request, *args, **kwargs)
-        return arguments | {"queryset": _from_primary(request, arguments["queryset"])}
 
     def render_change_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         if editing := self._editing(request):
@@ -187,13 +203,11 @@ class LockedAdminMixin(Base):
         editing = self._editing(request)
         return editing.track_formsets(make) if editing and change else make(), inlines
 
-    def _row_to_write(self, request: HttpRequest, object_id: str) -> Model | None:
+    def _row_to_write(self, request: HttpRequest, object_id: str) -> Any:
         to_field = request.POST.get(TO_FIELD_VAR, request.GET.get(TO_FIELD_VAR))
         if request.method != "POST" or (to_field and not self.to_field_allowed(request, to_field)):
             return None
-        vars(request).setdefault(_HELD, set())
-        row: Model | None = self.get_object(request, unquote(object_id), to_field)
-        return row
+        return self.get_object(request, unquote(object_id), to_field)
 
     @contextmanager
     def _locked(
@@ -231,7 +245,6 @@ class LockedAdminMixin(Base):
         return response
 
     def _delete(self, request: HttpRequest, names: Iterable[str], view: View) -> Any:
-        vars(request).setdefault(_HELD, set())
         with _no_news_of_lost_work(request), ExitStack() as stack:
             try:
                 stack.enter_context(self._locked(request, names))
@@ -254,8 +267,14 @@ class _Tracking:
         return self._track(partial(self._make, *args, **kwargs))
 
 
-def _from_primary(request: HttpRequest, queryset: Any) -> Any:
-    return queryset.using(primary_of(queryset)) if hasattr(request, _HELD) else queryset
+def _afresh(view: View) -> Any:
+    """Its page too: a value that is missing from a stale list of choices would be erased."""
+    routers.install()
+    with FreshReads(list(connections)):
+        response = view()
+    if not getattr(response, "is_rendered", True):
+        response.render = partial(_afresh, response.render)
+    return response
 
 
 def _written_by(request: HttpRequest, formsets: list[Any]) -> list[Model]:
