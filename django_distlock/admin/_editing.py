@@ -123,7 +123,7 @@ class Editing:
         labels = _labels(row, row.touched) + [
             formset.model._meta.verbose_name_plural
             for formset in formsets
-            if _is_under(row, formset) and added_to(formset)
+            if row.contains(formset) and added_to(formset)
         ]
         if row.is_deleted or row.is_moved:
             if row.is_moved or options.base_manager.filter(pk=row.pk).exists():
@@ -140,10 +140,10 @@ class Editing:
             self._notices.append(text)
 
     def _notice_deletion(self, row: Row, rows: list[Row], inlines: list[Members]) -> None:
-        family = [each for each in rows if each is row or _is_under(row, each.form)]
+        family = [each for each in rows if each is row or row.contains(each.form)]
         labels = [label for each in family for label in _labels(each, each.overtaken)]
         for inline in inlines:
-            if _is_under(row, inline.formset) and inline.newcomers():
+            if row.contains(inline.formset) and inline.newcomers():
                 inline.mark_as_seen()
                 labels.append(inline.formset.model._meta.verbose_name_plural)
         if labels:
@@ -169,10 +169,6 @@ def rows_of(formsets: list[Any], shown: Shown) -> list[Row]:
         for formset in with_nested(formsets)
         for form in formset.initial_forms
     ]
-
-
-def _is_under(row: Row, nested: Any) -> bool:
-    return bool(nested.prefix.startswith(f"{row.form.prefix}-"))
 
 
 def _labels(edit: Edit, names: list[str]) -> list[Any]:

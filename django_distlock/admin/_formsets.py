@@ -9,7 +9,11 @@ from django.forms.models import model_to_dict
 from django.http import HttpRequest
 
 from django_distlock.admin._edits import Edit, key_of
-from django_distlock.admin._shown import Shown, digest
+from django_distlock.admin._shown import INPUT, Shown, digest
+
+# What follows a form's prefix. A model's second inline has the prefix of the first one's third
+# form, such as "line_set-2", and that is followed by an index or by the management form.
+_IN_FORM = r"-(?!\d|__prefix__-|[A-Z_]+_FORMS$).*"
 
 
 def with_nested(formsets: Iterable[Any]) -> list[Any]:
@@ -43,6 +47,10 @@ class Row(Edit):
             self.is_moved = was != [here]
             self.is_gone = self.is_gone or (here != stored and was != [stored])
             shown.put([self.key, "parent"], stored)
+
+    def contains(self, nested: Any) -> bool:
+        """Whether that form or formset is nested in this row."""
+        return bool(re.fullmatch(re.escape(self.form.prefix) + _IN_FORM, nested.prefix))
 
     @property
     def is_written(self) -> bool:
@@ -114,7 +122,7 @@ def remove_from_post(request: HttpRequest, prefixes: list[str]) -> None:
 
 
 def _close_gap(data: Any, formset: str, index: int) -> None:
-    pattern, moved = re.compile(rf"((?:initial-)?{re.escape(formset)}-)(\d+)(-.*)"), {}
+    pattern, moved = re.compile(rf"((?:initial-)?{re.escape(formset)}-)(\d+)({_IN_FORM})"), {}
     for name in list(data):
         if (match := pattern.fullmatch(name)) and (at := int(match[2])) >= index:
             values = data.pop(name)
