@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import count, takewhile
 from typing import Any
 
 from django import forms
@@ -34,6 +35,8 @@ class Row(Edit):
     def __init__(self, formset: Any, form: Any, shown: Shown) -> None:
         row, pk_name = form.instance, form.instance._meta.pk.name
         self.pk = form.data.get(form.add_prefix(pk_name)) if row._state.adding else row.pk
+        if hasattr(formset, "per_page"):  # django-unfold turns a page by replacing these rows.
+            shown = shown.beside(formset.forms[0].add_prefix(pk_name))
         super().__init__(form, shown, self.pk)
         # A key that the user has typed over matches no row either.
         is_listed = pk_name in form.fields and form.fields[pk_name].widget.is_hidden
@@ -66,7 +69,7 @@ class Members:
         self._key = key_of(formset.prefix, formset.instance.pk)
         keys = formset.queryset.prefetch_related(None).values_list("pk", flat=True)
         self._now = digest(self._key, sorted(map(str, keys)))
-        before = shown.get(self._key) or [self._now]
+        before = shown.get(self._key) or ["unknown" if shown.is_from_page else self._now]
         self._have_changed = before != [self._now]
         shown.put(self._key, *before)  # A form that comes back still lacks the new rows.
 
@@ -103,6 +106,19 @@ def _would_add(form: Any, row: Any) -> bool:
     )
 
 
+def recount(data: Any, formset: str, pk_name: str) -> None:
+    """django-unfold keeps the first page's counts, which would drop a longer page's last rows."""
+    if f"{INPUT}-{formset}-0-{pk_name}" in data:
+        names = (f"{formset}-{index}-{pk_name}" for index in count())
+        listed = len(list(takewhile(data.get, names)))
+        _resize(data, formset, listed - int(data[f"{formset}-INITIAL_FORMS"]))
+
+
+def _resize(data: Any, formset: str, more: int) -> None:
+    for name in (f"{formset}-TOTAL_FORMS", f"{formset}-INITIAL_FORMS"):
+        data[name] = str(int(data[name]) + more)
+
+
 def remove_from_post(request: HttpRequest, prefixes: list[str]) -> None:
     """Rewrite the post as if the page had never had these forms.
 
@@ -116,8 +132,7 @@ def remove_from_post(request: HttpRequest, prefixes: list[str]) -> None:
     for formset, index in sorted(places, key=lambda at: (len(at[0]), at[1]), reverse=True):
         for data in (post, request.FILES):
             _close_gap(data, formset, index)
-        for count in (f"{formset}-TOTAL_FORMS", f"{formset}-INITIAL_FORMS"):
-            post[count] = str(int(post[count]) - 1)
+        _resize(post, formset, -1)
     post._mutable = was_mutable
 
 

@@ -19,6 +19,7 @@ from django_distlock._lock.rows import keys_by_name, primary_of
 from django_distlock._patches import routers
 from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.admin._editing import Editing, rows_of
+from django_distlock.admin._formsets import recount
 from django_distlock.admin._shown import Shown
 from django_distlock.exceptions import LockBusy, LockError, LockLost, LockUnavailable
 from django_distlock.orm import require_lock
@@ -170,6 +171,13 @@ class LockedAdminMixin(Base):
         keys = keys_by_name(queryset.using(using))
         with self._locked(request, keys, using):
             super().delete_queryset(request, queryset.filter(pk__in=list(keys.values())))
+
+    def get_formset_kwargs(self, request: HttpRequest, obj: Any, inline: Any, prefix: str) -> Any:
+        arguments = super().get_formset_kwargs(request, obj, inline, prefix)
+        # django-unfold would look for the posted rows on a page that may no longer have them.
+        if "data" in arguments and arguments.pop("per_page", None):
+            recount(arguments["data"], prefix, inline.model._meta.pk.name)
+        return arguments
 
     def render_change_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         if editing := self._editing(request):

@@ -1,10 +1,11 @@
-"""The record of what a page showed, which the page carries in one hidden input.
+"""The record of what a page showed, which the page carries in hidden inputs.
 
 It is written into the finished HTML, so that it depends on no widget and no template.
 """
 
 import json
 import re
+from copy import copy
 from typing import Any
 
 from django.http import HttpRequest
@@ -32,9 +33,11 @@ class Shown:
     """Reads the record of the page that was sent, and makes that of the page that answers."""
 
     def __init__(self, request: HttpRequest) -> None:
-        entries = (entry.split(".") for entry in request.POST.get(INPUT, "").split())
+        record = " ".join(str(v) for name, v in request.POST.items() if name.startswith(INPUT))
+        entries = (entry.split(".") for entry in record.split())
         self._sent = {key: digests for key, *digests in entries if digests}
-        self._next: dict[str, tuple[str, ...]] = {}
+        self._next: dict[str, str] = {}
+        self._parts: dict[str, dict[str, str]] = {}
         # Browsers send this header with every post. A test or a script saw no page to compare.
         self.is_from_page = bool(self._sent) or "Origin" in request.headers
 
@@ -42,10 +45,17 @@ class Shown:
         return self._sent.get(digest(key), [])
 
     def put(self, key: Any, *digests: str) -> None:
-        self._next[digest(key)] = digests
+        self._next[digest(key)] = ".".join(digests)
+
+    def beside(self, name: str) -> "Shown":
+        """A part that is written beside that hidden input, so that a script replaces both."""
+        part = copy(self)
+        part._next = self._parts.setdefault(name, {})
+        return part
 
     def write_into(self, response: Any) -> None:
-        if not self._next or response.streaming or "html" not in response.get("Content-Type", ""):
+        is_page = not response.streaming and "html" in response.get("Content-Type", "")
+        if not (is_page and (self._next or self._parts)):
             return
         if hasattr(response, "add_post_render_callback"):
             response.add_post_render_callback(self._write)
@@ -53,8 +63,13 @@ class Shown:
             self._write(response)
 
     def _write(self, response: Any) -> None:
-        record = " ".join(".".join([key, *digests]) for key, digests in self._next.items())
-        hidden = f'<input type="hidden" name="{INPUT}" value="{record}">'.encode()
+        content = response.content
+        for name, part in self._parts.items():
+            if (anchor := f'<input type="hidden" name="{name}"'.encode()) in content:
+                content = content.replace(anchor, _input(f"{INPUT}-{name}", part) + anchor)
+            else:
+                self._next |= part
+        hidden = _input(INPUT, self._next)
 
         # After Back or a reload, a browser would put old values into the new page, where they
         # would pass for edits. It does not where autocomplete is off.
@@ -67,4 +82,9 @@ class Shown:
                 return marked + hidden if is_ours else tag[0]
             return marked if has_own and not _PASSWORD.search(attributes) else tag[0]
 
-        response.content = _TAGS.sub(mark, response.content)
+        response.content = _TAGS.sub(mark, content)
+
+
+def _input(name: str, entries: dict[str, str]) -> bytes:
+    record = " ".join(map(".".join, entries.items()))
+    return f'<input type="hidden" name="{name}" value="{record}">'.encode()
