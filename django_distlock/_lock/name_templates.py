@@ -43,14 +43,9 @@ def view_class_of(function: Callable[..., Any]) -> type | None:
 
 class NameTemplate:
     def __init__(
-        self,
-        template: str,
-        signature: inspect.Signature,
-        function_name: str,
-        what: str = "lock name",
+        self, template: str, signature: inspect.Signature, function: str, what: str = "lock name"
     ) -> None:
-        self._template = template
-        self._what = what
+        self._title = f"{what} {template!r}"
         try:
             self._parts = list(_FORMATTER.parse(template))
         except ValueError as error:
@@ -61,7 +56,7 @@ class NameTemplate:
             if not accepts(signature, argument):
                 raise ValueError(
                     f"The {what} {template!r} has the field {{{field}}}, but "
-                    f"{function_name}({', '.join(signature.parameters)}) has no {argument!r}."
+                    f"{function}({', '.join(signature.parameters)}) has no {argument!r}."
                 )
 
     def fill(self, arguments: dict[str, Any], instances: list[Model]) -> str:
@@ -76,17 +71,14 @@ class NameTemplate:
                     value = name_of(value)
                 if flaw := _flaw_of(value, repr if conversion in ("r", "a") else format):
                     raise ValueError(
-                        f"{self._place_of(field)} has {flaw}. Use a field that is the same in "
-                        "every process, such as an id, or build the text with key=."
+                        f"{{{field}}} in the {self._title} has {flaw}. Use a field that is the "
+                        "same in every process, such as an id, or build the text with key=."
                     )
                 pieces.append(format(_FORMATTER.convert_field(value, conversion), spec or ""))
         return "".join(pieces)
 
-    def _place_of(self, field: str) -> str:
-        return f"{{{field}}} in the {self._what} {self._template!r}"
-
     def _value(self, field: str, arguments: dict[str, Any]) -> Any:
-        where = self._place_of(field)
+        where = f"{{{field}}} in the {self._title}"
         try:
             value, _ = _FORMATTER.get_field(field, (), arguments)
         except (AttributeError, LookupError) as error:

@@ -25,8 +25,9 @@ class Editing:
         self._notices: list[str] = []  # Conflicts that belong to no field.
         self._edits: list[Edit] = []
         self._formsets: list[Any] = []
+        self.track = self._track_list if is_list else self._track_form
 
-    def track_form(self, make: Callable[[], Any]) -> Any:
+    def _track_form(self, make: Callable[[], Any]) -> Any:
         form = make()
         if form.instance._state.adding:
             return form
@@ -44,7 +45,7 @@ class Editing:
         form.full_clean = clean_or_object
         return form
 
-    def track_list(self, make: Callable[[], Any]) -> Any:
+    def _track_list(self, make: Callable[[], Any]) -> Any:
         (formset,) = self.track_formsets(lambda: [make()])
         clean = formset.clean
 
@@ -90,15 +91,14 @@ class Editing:
             self._notices.append(text % {"row": row})
 
     def prepare_to_come_back(self) -> None:
+        forms = [edit.form for edit in self._edits if edit.form.is_bound]
         for formset in self._formsets:
             if formset.is_bound:
                 # Django pairs forms with rows by position, and others may have added or moved rows.
                 formset.get_queryset = [form.instance for form in formset.initial_forms].copy
-                for form in formset.forms:
-                    ask_again(form)
-        for edit in self._edits:
-            if edit.form.is_bound:
-                ask_again(edit.form)
+                forms += formset.extra_forms
+        for form in forms:
+            ask_again(form)
 
     def _objections(self) -> list[str]:
         """Also sends a message, since a template may not show a form's errors."""
@@ -164,11 +164,7 @@ class Editing:
 
 
 def rows_of(formsets: list[Any], shown: Shown) -> list[Row]:
-    return [
-        Row(formset, form, shown)
-        for formset in with_nested(formsets)
-        for form in formset.initial_forms
-    ]
+    return [Row(each, form, shown) for each in with_nested(formsets) for form in each.initial_forms]
 
 
 def _labels(edit: Edit, names: list[str]) -> list[Any]:

@@ -7,12 +7,10 @@ Each form has its own copies of its fields and widgets, so they are adjusted in 
 """
 
 import re
-from contextlib import suppress
 from typing import Any
 
 from django import forms
-from django.core.exceptions import FieldDoesNotExist, ValidationError
-from django.db import models
+from django.core.exceptions import ValidationError
 from django.forms.formsets import DELETION_FIELD_NAME, ORDERING_FIELD_NAME
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
@@ -42,7 +40,8 @@ class Edit:
         self.frozen: list[str] = []  # Sent by the page, but no longer in the form.
         self.conflicts: list[str] = []
         self._shown = shown
-        self._stored = stored_values(form.instance)
+        self._stored, options = stored_values(form.instance), form.instance._meta
+        self._model_fields = {each.name: each for each in (*options.fields, *options.many_to_many)}
         # The admin marks a row that may only be viewed like this. Its fields are not sent.
         is_viewed = getattr(form, "cleaned_data", None) is form.initial
         is_sent = form.is_bound and shown.is_from_page and not is_viewed
@@ -61,8 +60,7 @@ class Edit:
     @property
     def is_deleted(self) -> bool:
         """Whether the user has ticked the row for deletion."""
-        form = self.form
-        return DELETION_FIELD_NAME in form.fields and bool(form[DELETION_FIELD_NAME].data)
+        return DELETION_FIELD_NAME in self.form.fields and bool(self.form[DELETION_FIELD_NAME].data)
 
     def _is_tracked(self, name: str, field: forms.Field) -> bool:
         is_of_formset = name in (DELETION_FIELD_NAME, ORDERING_FIELD_NAME)
@@ -105,7 +103,7 @@ class Edit:
         )
         # A form may make up a field's value anew each time, as from a clock. After one conflict,
         # such a field goes by the whole row, or it could never be saved.
-        whole_row = None if self._model_field(name) else digest(key, self._stored)
+        whole_row = None if name in self._model_fields else digest(key, self._stored)
         is_overtaken = old_version is None or old_version not in (version, whole_row)
         if is_overtaken:
             self.overtaken.append(name)
@@ -151,18 +149,12 @@ class Edit:
                 return _("Someone else has changed this.")
             return _("Someone else may have changed this.")
         value = self.form.get_initial_for_field(field, name)
-        words = in_words(field, self._model_field(name), value)
+        words = in_words(field, self._model_fields.get(name), value)
         if not is_known:
             return format_html(_("Someone else may have changed this. It is now “{}”."), words)
         if words:
             return format_html(_("Someone else has changed this to “{}”."), words)
         return _("Someone else has emptied this.")
-
-    def _model_field(self, name: str) -> Any:
-        with suppress(FieldDoesNotExist):
-            field = self.form.instance._meta.get_field(name)
-            return field if isinstance(field, models.Field) else None
-        return None
 
 
 def is_secret(field: forms.Field) -> bool:

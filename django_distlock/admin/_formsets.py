@@ -74,28 +74,21 @@ class Members:
         shown.put(self._key, *before)  # A form that comes back still lacks the new rows.
 
     def newcomers(self) -> list[Any]:
-        if not self._have_changed:
-            return []
         listed = [form.instance.pk for form in self.formset.initial_forms]
-        return list(self.formset.queryset.exclude(pk__in=listed))
+        return list(self.formset.queryset.exclude(pk__in=listed)) if self._have_changed else []
 
     def twin(self) -> Any:
         """A newcomer that equals a row which the user is adding, as after a double click."""
-        for row in self.newcomers():
-            if any(_would_add(form, row) for form in added_to(self.formset)):
-                return row
-        return None
+        pairs = ((form, row) for row in self.newcomers() for form in added_to(self.formset))
+        return next((row for form, row in pairs if _would_add(form, row)), None)
 
     def mark_as_seen(self) -> None:
         self._shown.put(self._key, self._now)
 
 
 def added_to(formset: Any) -> list[Any]:
-    return [
-        form
-        for form in formset.extra_forms
-        if form.has_changed() and not form.data.get(form.add_prefix("DELETE"))
-    ]
+    filled = (form for form in formset.extra_forms if form.has_changed())
+    return [form for form in filled if not form.data.get(form.add_prefix("DELETE"))]
 
 
 def _would_add(form: Any, row: Any) -> bool:

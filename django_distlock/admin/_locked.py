@@ -37,21 +37,24 @@ _EDITING = "_distlock_editing"
 _HELD = "_distlock_held"  # The names that it has locked.
 
 
-def _writes(only_with: str = "") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _writes(method: Callable[..., Any], only_with: str = "") -> Callable[..., Any]:
     """Marks a view that writes when it is posted to, or only if the post has that input."""
 
-    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
-        def view(self: Any, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-            call = partial(method, self, request, *args, **kwargs)
-            if request.method != "POST" or (only_with and only_with not in request.POST):
-                return call()
-            vars(request).setdefault(_HELD, set())
+    @wraps(method)
+    def view(self: Any, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        call = partial(method, self, request, *args, **kwargs)
+        if request.method != "POST" or (only_with and only_with not in request.POST):
+            return call()
+        vars(request).setdefault(_HELD, set())
+        queued = getattr(messages.get_messages(request), "_queued_messages", [])
+        earlier = len(queued)
+        try:
             return _afresh(call)
+        except LockLost:
+            del queued[earlier:]  # The admin announces its success before the commit.
+            raise
 
-        return view
-
-    return decorate
+    return view
 
 
 class LockedAdminMixin(Base):
@@ -80,12 +83,12 @@ class LockedAdminMixin(Base):
         super().__init__(*args, **kwargs)
         # On the instance, these come before every override, even one that never calls super().
         vars(self).update(
-            get_form=self._tracked_form,
-            get_changelist_formset=self._tracked_list,
+            get_form=partial(self._tracked, "get_form"),
+            get_changelist_formset=partial(self._tracked, "get_changelist_formset"),
             _create_formsets=self._tracked_inlines,
         )
 
-    @_writes()
+    @_writes
     def changeform_view(
         self, request: HttpRequest, object_id: str | None = None, *args: Any, **kwargs: Any
     ) -> Any:
@@ -99,7 +102,7 @@ class LockedAdminMixin(Base):
             rows = [row, *_written_by(request, formsets)]
         return self._edit(request, rows, view)
 
-    @_writes(only_with="_save")
+    @partial(_writes, only_with="_save")
     def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
         view = partial(super().changelist_view, request, *args, **kwargs)
         rows = []
@@ -119,7 +122,7 @@ class LockedAdminMixin(Base):
 
         return self._edit(request, rows, view_with_submitted_rows, is_list=True)
 
-    @_writes()
+    @_writes
     def history_form_view(
         self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any
     ) -> Any:
@@ -136,7 +139,7 @@ class LockedAdminMixin(Base):
 
         return self._edit(request, [row] if row and may_revert else [], view)
 
-    @_writes()
+    @_writes
     def delete_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
         view = partial(super().delete_view, request, object_id, *args, **kwargs)
         row = self._row_to_write(request, object_id)
@@ -144,7 +147,7 @@ class LockedAdminMixin(Base):
             return view()
         return self._delete(request, [name_of(row)], view)
 
-    @_writes(only_with="post")
+    @partial(_writes, only_with="post")
     def response_action(
         self, request: HttpRequest, queryset: Any, *args: Any, **kwargs: Any
     ) -> Any:
@@ -189,15 +192,10 @@ class LockedAdminMixin(Base):
         is_ours = editing and editing.model_admin is self and editing.is_list == is_list
         return editing if is_ours else None
 
-    def _tracked_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        make = type(self).get_form(self, request, *args, **kwargs)
-        editing = self._editing(request)
-        return _Tracking(make, editing.track_form) if editing else make
-
-    def _tracked_list(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        make = type(self).get_changelist_formset(self, request, *args, **kwargs)
-        editing = self._editing(request, is_list=True)
-        return _Tracking(make, editing.track_list) if editing else make
+    def _tracked(self, name: str, /, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        make = getattr(type(self), name)(self, request, *args, **kwargs)
+        editing = self._editing(request, is_list=name != "get_form")
+        return _Tracking(make, editing.track) if editing else make
 
     def _tracked_inlines(self, request: HttpRequest, obj: Any, change: bool) -> Any:
         """``_create_formsets`` is private in Django, but nothing else sees every formset."""
@@ -243,7 +241,6 @@ class LockedAdminMixin(Base):
         editing = vars(request)[_EDITING] = Editing(self, request, is_list)
         with ExitStack() as stack:
             stack.callback(vars(request).pop, _EDITING, None)
-            stack.enter_context(_no_news_of_lost_work(request))
             try:
                 stack.enter_context(self._locked(request, map(name_of, rows)))
             except (LockBusy, LockUnavailable) as error:
@@ -253,7 +250,7 @@ class LockedAdminMixin(Base):
         return response
 
     def _delete(self, request: HttpRequest, names: Iterable[str], view: View) -> Any:
-        with _no_news_of_lost_work(request), ExitStack() as stack:
+        with ExitStack() as stack:
             try:
                 stack.enter_context(self._locked(request, names))
             except (LockBusy, LockUnavailable) as error:
@@ -288,18 +285,6 @@ def _afresh(view: View) -> Any:
 def _written_by(request: HttpRequest, formsets: list[Any]) -> list[Model]:
     """Only these are locked, so that long work on another row does not hold the page up."""
     return [row.form.instance for row in rows_of(formsets, Shown(request)) if row.is_written]
-
-
-@contextmanager
-def _no_news_of_lost_work(request: HttpRequest) -> Iterator[None]:
-    """The admin announces its success before the commit, which a lost lock refuses."""
-    queued = getattr(messages.get_messages(request), "_queued_messages", [])
-    earlier = len(queued)
-    try:
-        yield
-    except LockLost:
-        del queued[earlier:]
-        raise
 
 
 def _explain(refusal: LockError) -> str:

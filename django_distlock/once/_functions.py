@@ -9,7 +9,7 @@ from django_distlock._lock.options import Default
 from django_distlock._support.durations import Duration
 from django_distlock.exceptions import LockError
 from django_distlock.once import _origins
-from django_distlock.once._records import KEEP, Record, require_plain_function, site_of, terms_of
+from django_distlock.once._records import KEEP, Record, Terms, require_plain_function, site_of
 
 P = ParamSpec("P")
 
@@ -47,7 +47,7 @@ def once(
             ``LockUnavailable``, as from any lock.
     """
     _check_source(template, key)
-    terms = terms_of(keep, using, wait)
+    terms = Terms(keep, using, wait)
 
     def decorate(function: Any) -> Any:
         if isinstance(function, (staticmethod, classmethod)):

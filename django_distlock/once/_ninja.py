@@ -2,9 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
-from types import FrameType
+from traceback import walk_stack
 from typing import Any
 
 from django.http import StreamingHttpResponse
@@ -16,8 +15,7 @@ def is_outside_handler(view: Any) -> bool:
         return True
     # add_decorator() passes routed handlers too, and then routes to what it gets back.
     rerouters = ("_bind_operations", "_apply_decorators_to_operations")
-    is_routed = hasattr(view, "_ninja_operation")
-    return is_routed and not any(frame.f_code.co_name in rerouters for frame in _stack())
+    return hasattr(view, "_ninja_operation") and not _frames_of(*rerouters)
 
 
 def resolve_annotations(wrapper: Any) -> None:
@@ -33,7 +31,7 @@ def response_from(request: Any, result: Any, arguments: dict[str, Any]) -> Any:
     """What the running operation would make of its handler's result, or None if there is none."""
     # Only the stack tells which it is: each mount of a router has its own copy of an operation.
     kind = getattr(sys.modules.get("ninja.operation"), "Operation", ())
-    owners = (frame.f_locals.get("self") for frame in _stack() if frame.f_code.co_name == "run")
+    owners = (frame.f_locals.get("self") for frame in _frames_of("run"))
     operation: Any = next((each for each in owners if isinstance(each, kind)), None)
     if operation is None:
         return None
@@ -45,7 +43,5 @@ def response_from(request: Any, result: Any, arguments: dict[str, Any]) -> Any:
     return operation._result_to_response(request, result, response)
 
 
-def _stack() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
+def _frames_of(*names: str) -> list[Any]:
+    return [f for f, _ in walk_stack(inspect.currentframe()) if f.f_code.co_name in names]

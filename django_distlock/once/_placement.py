@@ -47,10 +47,9 @@ def find_request(view: Any, args: tuple[Any, ...]) -> Any:
     if position is None:
         raise TypeError("idempotent decorates a view, whose first argument is the request.")
     request, owner = args[position], args[0] if position else _owner_of(view)
-    if isinstance(request, HttpRequest) and owner is not None:
-        is_dispatch = getattr(view, "__name__", "") == "dispatch"
-        if is_dispatch or _is_api_view(type(owner)):
-            _check_whole_class(type(owner))
+    is_whole = getattr(view, "__name__", "") == "dispatch" or _is_api_view(type(owner))
+    if is_whole and owner is not None and isinstance(request, HttpRequest):
+        _check_whole_class(type(owner))
     return request
 
 

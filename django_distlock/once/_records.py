@@ -8,7 +8,7 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any
@@ -19,7 +19,7 @@ from django.db.models import Q
 
 from django_distlock._lock import AdapterLock
 from django_distlock._lock.names import name_of
-from django_distlock._lock.options import LONGEST_NOTE, Default, Options, distlock_options
+from django_distlock._lock.options import LONGEST_NOTE, Default, distlock_options
 from django_distlock._lock.scopes import current_scope, current_tenant, final_names
 from django_distlock._support.database_time import DatabaseNow
 from django_distlock._support.durations import Duration, seconds
@@ -33,16 +33,10 @@ KEEP = timedelta(days=30)
 _running: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("distlock_once_running", default=())
 
 
-@dataclass(frozen=True)
 class Terms:
-    keep: timedelta
-    using: str
-    lock: Options
-
-
-def terms_of(keep: Duration, using: str | None, wait: Duration | Default | None) -> Terms:
-    lock = distlock_options(atomic=True, using=using, wait=wait)
-    return Terms(timedelta(seconds=seconds("keep", keep)), using or DEFAULT_DB_ALIAS, lock)
+    def __init__(self, keep: Duration, using: str | None, wait: Duration | Default | None) -> None:
+        self.lock = distlock_options(atomic=True, using=using, wait=wait)
+        self.keep, self.using = timedelta(seconds=seconds("keep", keep)), using or DEFAULT_DB_ALIAS
 
 
 def require_plain_function(decorator: str, function: Any) -> None:
@@ -139,9 +133,8 @@ class Record:
         _require_room(result, self._terms.using)
         digest = self._digests[0]
         if self._has_expired or self._copies:
-            self._rows.filter(
-                pk__in=[digest, *self._copies], expires_at__lte=DatabaseNow()
-            ).delete()
+            expired = self._rows.filter(expires_at__lte=DatabaseNow())
+            expired.filter(pk__in=[digest, *self._copies]).delete()
         expires_at = DatabaseNow() + self._terms.keep
         values = {"result": result, "function": self.function, "expires_at": expires_at}
         try:

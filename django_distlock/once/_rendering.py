@@ -17,9 +17,8 @@ from django_distlock.once._requests import plain_request
 
 def finished(request: Any, result: Any, arguments: dict[str, Any]) -> Any:
     """A refusal is not stored, so it is left to be rendered as usual."""
-    response: Any = result
-    if not isinstance(result, HttpResponseBase):
-        response = _ninja.response_from(request, result, arguments)
+    is_response = isinstance(result, HttpResponseBase)
+    response = result if is_response else _ninja.response_from(request, result, arguments)
     if response is None:
         raise TypeError(f"The view returned {result!r} rather than a response.")
     if response.status_code >= 400:

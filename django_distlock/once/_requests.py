@@ -41,8 +41,7 @@ class Submission:
 
 def plain_request(request: Any) -> HttpRequest:
     """Django's own request, which REST framework wraps in one of its own."""
-    plain: HttpRequest = request if isinstance(request, HttpRequest) else request._request
-    return plain
+    return request if isinstance(request, HttpRequest) else request._request
 
 
 def key_of(request: Any) -> str:

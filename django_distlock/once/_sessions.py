@@ -23,8 +23,7 @@ def key_of(request: Any) -> str | None:
 
 def read_mark(request: Any) -> str | None:
     """This loads the session, which then has no key if it has expired."""
-    session = of(request)
-    return None if session is None else session.get(_MARK)
+    return None if (session := of(request)) is None else session.get(_MARK)
 
 
 def write_mark(session: SessionBase) -> str:

@@ -10,14 +10,7 @@ from django_distlock._support.durations import Duration
 from django_distlock._support.responses import error_response
 from django_distlock.exceptions import LockBusy
 from django_distlock.once import _callers, _ninja, _placement, _rendering, _responses, _sessions
-from django_distlock.once._records import (
-    KEEP,
-    Record,
-    Terms,
-    require_plain_function,
-    site_of,
-    terms_of,
-)
+from django_distlock.once._records import KEEP, Record, Terms, require_plain_function, site_of
 from django_distlock.once._requests import LONGEST_KEY, Submission, key_of, plain_request
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -75,8 +68,7 @@ def idempotent(
     require_flags(required=required)
     if caller is not None and not callable(caller):
         raise TypeError(f"caller must be a function of the request, not {caller!r}.")
-    terms = terms_of(keep, using, wait)
-    decorate = partial(_decorate, required=required, caller=caller, terms=terms)
+    decorate = partial(_decorate, required=required, caller=caller, terms=Terms(keep, using, wait))
     return decorate if view is None else decorate(view)
 
 
@@ -92,12 +84,12 @@ def _decorate(view: Any, required: bool, caller: Any, terms: Terms) -> Any:
         key = key_of(request)
         if len(key) > LONGEST_KEY:
             detail = _("An idempotency key can have up to 255 characters.")
-            return _refuse(request, 400, "idempotency_key_too_long", detail)
+            return error_response(plain_request(request), 400, "idempotency_key_too_long", detail)
         if key:
             return _answer(request, key, caller, call, terms, site_of(view))
         if required:
             detail = _("This request needs an Idempotency-Key header.")
-            return _refuse(request, 400, "idempotency_key_missing", detail)
+            return error_response(plain_request(request), 400, "idempotency_key_missing", detail)
         return call()
 
     _ninja.resolve_annotations(wrapper)
@@ -133,7 +125,7 @@ def _answer(
         if not record.is_refused_by(error):
             raise
         detail = _("This request is still being worked on. Try again in a moment.")
-        busy = _refuse(request, 409, "idempotency_key_in_use", detail)
+        busy = error_response(plain, 409, "idempotency_key_in_use", detail)
         busy["Retry-After"] = "1"
         return busy
     finally:
@@ -143,9 +135,5 @@ def _answer(
         response = _responses.replay(plain, str(stored), submission.fingerprint)
     if response is None:
         detail = _("This idempotency key has been used for a different request.")
-        return _refuse(request, 422, "idempotency_key_reused", detail)
+        return error_response(plain, 422, "idempotency_key_reused", detail)
     return response
-
-
-def _refuse(request: Any, status: int, code: str, detail: str) -> Any:
-    return error_response(plain_request(request), status, code, detail)

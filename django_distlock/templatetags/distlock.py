@@ -4,7 +4,7 @@ import secrets
 from typing import Any
 
 from django import template
-from django.template.base import Node, Parser, Token
+from django.template.base import Parser, Token
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -28,11 +28,10 @@ _compile = register.tags["idempotency_key"]
 
 
 @register.tag("idempotency_key")
-def _compile_unless_cached(parser: Parser, token: Token) -> Node:
+def _compile_unless_cached(parser: Parser, token: Token) -> Any:
     if any(command == "cache" for command, _ in parser.command_stack):
         raise template.TemplateSyntaxError(
             "Inside {% cache %}, {% idempotency_key %} would give every form one key, and a new "
             "submission would pass for a repeat. Move it out of the cached part."
         )
-    node: Node = _compile(parser, token)
-    return node
+    return _compile(parser, token)
