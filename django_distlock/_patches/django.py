@@ -39,7 +39,10 @@ def read_from_primaries() -> None:
 
 def _db_for_read(db_for_read: Callable[..., str], /, model: Any, **hints: Any) -> str:
     if (fresh := fresh_databases()) and (primary := router.db_for_write(model, **hints)) in fresh:
-        return str(primary)
+        # A model that is only read, from a database of its own, gets "default" by default.
+        writers = (each.db_for_write for each in router.routers if hasattr(each, "db_for_write"))
+        if router.allow_migrate_model(primary, model) or any(w(model, **hints) for w in writers):
+            return str(primary)
     return db_for_read(model, **hints)
 
 

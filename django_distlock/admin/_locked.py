@@ -16,7 +16,7 @@ from django_distlock import distlock
 from django_distlock._lock.names import MOST_NAMES, name_of
 from django_distlock._lock.options import LONGEST_NOTE
 from django_distlock._lock.rows import keys_by_name, primary_of
-from django_distlock._patches import routers
+from django_distlock._patches.django import read_from_primaries
 from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.admin._editing import Editing, rows_of
 from django_distlock.admin._formsets import recount
@@ -274,7 +274,7 @@ class _Tracking:
 
 def _afresh(view: View) -> Any:
     """Its page too: a value that is missing from a stale list of choices would be erased."""
-    routers.install()
+    read_from_primaries()
     with FreshReads(list(connections)):
         response = view()
     if not getattr(response, "is_rendered", True):

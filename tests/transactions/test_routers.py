@@ -60,6 +60,21 @@ class AccountsInOther:
     db_for_write = db_for_read
 
 
+class AccountsAreOnlyRead:
+    db_for_read = AccountsInOther.db_for_read
+
+    def allow_migrate(self, db, app_label, model_name=None, **hints):
+        return model_name != "account" or db == "other"
+
+
+@ON_ONE
+def test_a_database_that_is_only_read_is_no_replica(other_database, settings):
+    Account.objects.using("other").create(balance=3)
+    settings.DATABASE_ROUTERS = [AccountsAreOnlyRead()]
+    with distlock("import", atomic=True):
+        assert Account.objects.get().balance == 3
+
+
 def transfer(source, target, **options):
     with distlock(source, target, atomic=True, refresh=True, **options):
         source.balance -= 10
