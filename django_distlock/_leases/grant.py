@@ -1,7 +1,7 @@
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple, Protocol
@@ -12,6 +12,9 @@ from django_distlock._leases.client import Client
 from django_distlock._stores.operations import Release, Transfer
 from django_distlock._stores.records import Description
 from django_distlock.signals import logger
+
+# The leases that a wait holds up, each with the thread that it is lent to, if any.
+Loans = Iterator[tuple["Grant", threading.Thread | None]]
 
 
 class Trace(Protocol):
@@ -45,8 +48,7 @@ class Terms:
     description: Description
     actor: ref[Actor]
     blocking: bool
-    # What an actor holds, each with the thread that it is lent to. A wait holds all of it up.
-    loans_of: Callable[[ref[Actor]], list[tuple["Grant", threading.Thread | None]]]
+    loans_of: Callable[[ref[Actor]], Loans | None]  # None for an actor that holds nothing.
     fallback: Successor | None = None  # Gets the lease unless the work succeeds.
 
 

@@ -1,12 +1,13 @@
 """Which actor holds what, for re-entry and for guarding its commits."""
 
 import threading
+from collections.abc import Iterator
 from contextvars import ContextVar
 from math import inf
 from weakref import ref
 
 from django_distlock._leases.actors import Actor, current_actor
-from django_distlock._leases.grant import Grant
+from django_distlock._leases.grant import Grant, Loans
 from django_distlock._lock.scopes import final_names
 from django_distlock._support.clock import Clock
 from django_distlock._support.runtime import runtime
@@ -30,8 +31,8 @@ class Holdings:
     def doubt(self) -> None:
         self.trusted_until = -inf
 
-    def holds(self) -> list["Hold"]:
-        return [hold for weak in list(self.slots.values()) if (hold := _alive(weak()))]
+    def holds(self) -> Iterator["Hold"]:
+        return (hold for weak in list(self.slots.values()) if (hold := _alive(weak())))
 
 
 # Those of blocking callers, for the tasks that they start, as by asyncio.run() or async_to_sync.
@@ -105,10 +106,9 @@ def holdings_of(actor: Actor | None) -> Holdings | None:
     return runtime().part(Held).get(ref(actor)) if actor else None
 
 
-def loans_of(actor: ref[Actor]) -> list[tuple[Grant, threading.Thread | None]]:
-    """The actor's leases, each with the thread that it is lent to, if any."""
+def loans_of(actor: ref[Actor]) -> Loans | None:
     holdings = holdings_of(actor())
-    return [(hold.grant, hold.lent_to) for hold in holdings.holds()] if holdings else []
+    return holdings and ((hold.grant, hold.lent_to) for hold in holdings.holds())
 
 
 def find_hold(name: str) -> Hold | None:

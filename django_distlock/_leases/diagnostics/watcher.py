@@ -102,7 +102,7 @@ class Watcher(Timer):
         actor = waiter.terms.actor()
         # A task's threads go their own way once it has cancelled them.
         is_awaited = isinstance(actor, Task) and stacks.thread_awaited_by(actor) == waiter.thread
-        for grant, lent_to in waiter.terms.loans_of(waiter.terms.actor):
+        for grant, lent_to in waiter.terms.loans_of(waiter.terms.actor) or ():
             terms = grant.terms
             if lent_to and lent_to.ident != waiter.thread:
                 continue
