@@ -18,6 +18,7 @@ from django_distlock._lock.names import name_of
 from django_distlock._lock.options import Options
 from django_distlock._lock.request import Request
 from django_distlock._lock.transactions import guard, hooks
+from django_distlock._lock.transactions.covers import AsyncCover
 from django_distlock._lock.transactions.fenced import FencedTransaction
 from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.exceptions import LockBusy, LockError, LockLost
@@ -25,7 +26,7 @@ from django_distlock.exceptions import LockBusy, LockError, LockLost
 
 class Block:
     _transaction: FencedTransaction | None = None
-    _cover: guard.AsyncCover | None = None
+    _cover: AsyncCover | None = None
     _fresh_reads: FreshReads | None = None
     _lent: Sequence[Hold] = ()
     _commits_before = _rollbacks_before = 0
@@ -62,7 +63,7 @@ class Block:
                 self._fresh_reads = fresh_reads
                 fresh_reads.__enter__()
             if not io.blocking:
-                self._cover = guard.AsyncCover(request.actor, holds)
+                self._cover = AsyncCover(request.actor, holds)
             elif thread := borrowing_thread(request.actor()):
                 self._lent = [hold for hold in holds if not hold.lent_to]
                 for hold in self._lent:

@@ -108,7 +108,7 @@ def holdings_of(actor: Actor | None) -> Holdings | None:
 
 def loans_of(actor: ref[Actor]) -> Loans | None:
     holdings = holdings_of(actor())
-    return holdings and ((hold.grant, hold.lent_to) for hold in holdings.holds())
+    return ((hold.grant, hold.lent_to) for hold in holdings.holds()) if holdings else None
 
 
 def find_hold(name: str) -> Hold | None:

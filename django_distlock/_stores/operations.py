@@ -17,6 +17,7 @@ SILENCE = 1.5
 CLAIM_SUFFIX = ":queued"
 
 MessageState = Literal["waiting", "finishing", "finished"]
+Unstarted = Literal["busy", "finishing", "finished"]
 
 
 class Address(NamedTuple):
@@ -42,11 +43,6 @@ class Rival(NamedTuple):
     state: Literal["queued", "running"]
     owner: str
     holder: Holder
-
-
-class Unstarted(NamedTuple):
-    reason: Literal["busy", "finishing", "finished"]
-    holder: Holder | None  # If busy.
 
 
 @dataclass(slots=True)

@@ -18,6 +18,10 @@ def from_printable(text: str) -> str:
     return _ESCAPE.sub(lambda match: match[0].encode().decode("unicode_escape"), text)
 
 
+def shortened(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
 def duration(seconds: float) -> str:
     """In its two largest units."""
     if seconds < 10:

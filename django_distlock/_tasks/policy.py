@@ -16,8 +16,6 @@ from django_distlock._support.durations import Duration, seconds
 Names = str | Sequence[str]
 Details = dict[str, str]  # What the admin shows of a call: its task_id, and the call as text.
 
-_LONGEST_CALL = 200
-
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
@@ -110,10 +108,6 @@ def digest_of(key: Any) -> str:
 
 def run_name(task_name: str, digest: str) -> str:
     return f"task:{task_name}:{digest}"
-
-
-def shortened(call: str) -> str:
-    return call if len(call) <= _LONGEST_CALL else call[: _LONGEST_CALL - 1] + "…"
 
 
 def _require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from django_distlock._leases.acquiring import Refused, acquire
 from django_distlock._leases.grant import Grant
@@ -12,6 +12,7 @@ from django_distlock._leases.io import BLOCKING, IO, finish
 from django_distlock._leases.releasing import release
 from django_distlock._lock import AdapterLock
 from django_distlock._lock.request import Request
+from django_distlock._stores.operations import Unstarted
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import Details, Policy
 from django_distlock.exceptions import LockBusy
@@ -40,7 +41,7 @@ class Run:
 
 def start_run(
     message: Message, locks: Sequence[TaskLock], claim_life: float, is_due: Callable[[], bool]
-) -> Run | Literal["busy", "finishing", "finished"]:
+) -> Run | Unstarted:
     """Take the locks, the last in exchange for the claim, or say why not.
 
     ``is_due`` has the last word. It is asked outside the blocks, as its writes are not the run's.
@@ -60,7 +61,7 @@ def start_run(
     except LockBusy:
         return "busy"
     except Refused as refusal:
-        return refusal.reply.reason  # type: ignore[no-any-return]
+        return refusal.reply  # type: ignore[no-any-return]
     finally:
         finish(release(BLOCKING, grants))
 

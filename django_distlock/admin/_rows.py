@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import quote
-from django.core.exceptions import ValidationError
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.translation import gettext_lazy as _
 
 from django_distlock._lock import CLAIM_SUFFIX, Caller, Holder, QueuedCaller
-from django_distlock._support.display import duration, printable
+from django_distlock._lock.names import row_named
+from django_distlock._support.display import duration, printable, shortened
 from django_distlock.admin._keys import Choice, key_of
 from django_distlock.models import WaitingCall
 
@@ -49,8 +50,8 @@ def holder_row(held: Holder, waiting: dict[str, int]) -> Row:
         row["waiting_for"] = printable(held.waiting_for)
         row["waiting_for_key"] = key_of(held.waiting_for)
     return row | {
-        "short_name": _shorten(row["name"], 160),
-        "brief_name": _shorten(row["name"], 60),
+        "short_name": shortened(row["name"], 160),
+        "brief_name": shortened(row["name"], 60),
         "choice": Choice.of(held),
         "token": str(held.token),
         "since": held.since,
@@ -106,26 +107,18 @@ def _caller_row(caller: Caller) -> Row:
     }
 
 
-def _shorten(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def instance_link(name: str, site: AdminSite, request: HttpRequest) -> Row | None:
     """The admin page of the row that a name stands for, if there is one this user may see."""
-    label, _colon, key = name.partition(":")
-    if not key or not key.isprintable():
+    key, row = name.partition(":")[2], row_named(name)
+    if not (row and key.isprintable()):
         return None
-    # A name has the concrete model's label, and the site may know only a proxy of it.
     for model, model_admin in site._registry.items():
-        options = model._meta
-        if (options.concrete_model or model)._meta.label_lower != label:
-            continue
-        if model_admin.has_view_or_change_permission(request):
+        options = model._meta  # The site may know only a proxy of the row's model.
+        if options.concrete_model is row.model and model_admin.has_view_or_change_permission(
+            request
+        ):
             view = f"admin:{options.app_label}_{options.model_name}_change"
-            try:
-                options.pk.to_python(key)
+            with suppress(NoReverseMatch):
                 url = reverse(view, args=[quote(key)], current_app=site.name)
-            except (ValidationError, NoReverseMatch):
-                continue
-            return {"url": url, "model": options.verbose_name}
+                return {"url": url, "model": options.verbose_name}
     return None

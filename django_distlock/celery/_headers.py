@@ -5,8 +5,9 @@ from typing import Any
 
 from kombu.utils import json as wire_json
 
+from django_distlock._support.display import shortened
 from django_distlock._tasks.messages import Message
-from django_distlock._tasks.policy import run_name, shortened
+from django_distlock._tasks.policy import run_name
 
 KEY = "distlock_key"  # The digest of its run's name.
 LIMIT = "distlock_limit"  # The digest of its limit's name.

@@ -16,10 +16,11 @@ from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
 from django.utils.module_loading import import_string
 
 from django_distlock._lock import is_held_here, waiters_of
+from django_distlock._support.display import shortened
 from django_distlock._support.durations import LONGEST
 from django_distlock._tasks.claims import Sender
 from django_distlock._tasks.messages import Message, Twin
-from django_distlock._tasks.policy import Policy, digest_of, run_name, shortened
+from django_distlock._tasks.policy import Policy, digest_of, run_name
 from django_distlock._unique.sending import DuplicateTask
 
 _STATUSES = {

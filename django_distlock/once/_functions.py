@@ -9,7 +9,7 @@ from django_distlock._lock.options import Default
 from django_distlock._support.durations import Duration
 from django_distlock.exceptions import LockError
 from django_distlock.once import _origins
-from django_distlock.once._records import KEEP, Record, Terms, require_plain_function, site_of
+from django_distlock.once._records import KEEP, Record, Rules, require_plain_function, site_of
 
 P = ParamSpec("P")
 
@@ -47,7 +47,7 @@ def once(
             ``LockUnavailable``, as from any lock.
     """
     _check_source(template, key)
-    terms = Terms(keep, using, wait)
+    rules = Rules(keep, using, wait)
 
     def decorate(function: Any) -> Any:
         if isinstance(function, (staticmethod, classmethod)):
@@ -61,7 +61,7 @@ def once(
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if not (isinstance(text := key_of(*args, **kwargs), str) and text):
                 raise TypeError(f"The key of {title} must be text that is not empty: {text!r}.")
-            record = Record("once", text[:], terms, name)
+            record = Record("once", text[:], rules, name)
             stored = record.read_or_run(lambda: _as_json(function(*args, **kwargs), title), site)
             if record.function != name and _origins.is_another(record.function, function):
                 raise LockError(

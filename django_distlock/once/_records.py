@@ -33,7 +33,7 @@ KEEP = timedelta(days=30)
 _running: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("distlock_once_running", default=())
 
 
-class Terms:
+class Rules:
     def __init__(self, keep: Duration, using: str | None, wait: Duration | Default | None) -> None:
         self.lock = distlock_options(atomic=True, using=using, wait=wait)
         self.keep, self.using = timedelta(seconds=seconds("keep", keep)), using or DEFAULT_DB_ALIAS
@@ -68,14 +68,14 @@ class Record:
     """
 
     def __init__(
-        self, kind: str, key: str, terms: Terms, function: str = "", other_keys: Sequence[str] = ()
+        self, kind: str, key: str, rules: Rules, function: str = "", other_keys: Sequence[str] = ()
     ) -> None:
         self.function = function  # Once a result has been read, the function that stored it.
-        self._kind, self._tenant, self._terms = kind, current_tenant(), terms
+        self._kind, self._tenant, self._rules = kind, current_tenant(), rules
         keys = [key, *other_keys]
         self._digests = [digest_of(self._tenant, kind, each) for each in keys]
         self._copies: list[str] = []
-        self._rows = OnceRecord.objects.using(terms.using)
+        self._rows = OnceRecord.objects.using(rules.using)
         self._has_expired = False
         # Without SCOPE, nothing else keeps one tenant from waiting for another.
         prefix = kind if self._tenant == current_scope() else f"{kind}:{self._tenant}"
@@ -89,7 +89,7 @@ class Record:
             )
         if (stored := self._read()) is not None:  # So a repeat needs no lock, and no store.
             return stored
-        options = replace(self._terms.lock, note=note[:LONGEST_NOTE])
+        options = replace(self._rules.lock, note=note[:LONGEST_NOTE])
         with AdapterLock(self._names, options, site):
             return self._read_or_run_under_lock(work)
 
@@ -98,7 +98,7 @@ class Record:
         self._copies = [digest_of(self._tenant, self._kind, each) for each in keys]
 
     def is_running_here(self) -> bool:
-        return (self._digests[0], self._terms.using) in _running.get()
+        return (self._digests[0], self._rules.using) in _running.get()
 
     def is_refused_by(self, error: LockBusy) -> bool:
         return error.name in self._names
@@ -106,7 +106,7 @@ class Record:
     def _read_or_run_under_lock(self, work: Callable[[], str | None]) -> str | None:
         if (stored := self._read()) is not None:
             return stored
-        using = self._terms.using
+        using = self._rules.using
         token = _running.set((*_running.get(), (self._digests[0], using)))
         try:
             with refusing_hidden_rollback(using):
@@ -130,12 +130,12 @@ class Record:
         return None
 
     def _store(self, result: str) -> None:
-        _require_room(result, self._terms.using)
+        _require_room(result, self._rules.using)
         digest = self._digests[0]
         if self._has_expired or self._copies:
             expired = self._rows.filter(expires_at__lte=DatabaseNow())
             expired.filter(pk__in=[digest, *self._copies]).delete()
-        expires_at = DatabaseNow() + self._terms.keep
+        expires_at = DatabaseNow() + self._rules.keep
         values = {"result": result, "function": self.function, "expires_at": expires_at}
         try:
             self._rows.create(digest=digest, **values)

@@ -10,7 +10,7 @@ from django_distlock._support.durations import Duration
 from django_distlock._support.responses import error_response
 from django_distlock.exceptions import LockBusy
 from django_distlock.once import _callers, _ninja, _placement, _rendering, _responses, _sessions
-from django_distlock.once._records import KEEP, Record, Terms, require_plain_function, site_of
+from django_distlock.once._records import KEEP, Record, Rules, require_plain_function, site_of
 from django_distlock.once._requests import LONGEST_KEY, Submission, key_of, plain_request
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -68,11 +68,11 @@ def idempotent(
     require_flags(required=required)
     if caller is not None and not callable(caller):
         raise TypeError(f"caller must be a function of the request, not {caller!r}.")
-    decorate = partial(_decorate, required=required, caller=caller, terms=Terms(keep, using, wait))
+    decorate = partial(_decorate, required=required, caller=caller, rules=Rules(keep, using, wait))
     return decorate if view is None else decorate(view)
 
 
-def _decorate(view: Any, required: bool, caller: Any, terms: Terms) -> Any:
+def _decorate(view: Any, required: bool, caller: Any, rules: Rules) -> Any:
     _placement.check_view(view)
     require_plain_function("idempotent", view)
 
@@ -86,7 +86,7 @@ def _decorate(view: Any, required: bool, caller: Any, terms: Terms) -> Any:
             detail = _("An idempotency key can have up to 255 characters.")
             return error_response(plain_request(request), 400, "idempotency_key_too_long", detail)
         if key:
-            return _answer(request, key, caller, call, terms, site_of(view))
+            return _answer(request, key, caller, call, rules, site_of(view))
         if required:
             detail = _("This request needs an Idempotency-Key header.")
             return error_response(plain_request(request), 400, "idempotency_key_missing", detail)
@@ -97,12 +97,12 @@ def _decorate(view: Any, required: bool, caller: Any, terms: Terms) -> Any:
 
 
 def _answer(
-    request: Any, key: str, caller_of: Any, call: "partial[Any]", terms: Terms, site: str
+    request: Any, key: str, caller_of: Any, call: "partial[Any]", rules: Rules, site: str
 ) -> Any:
     plain, submission = plain_request(request), Submission(request, key)
     callers = [_callers.named(caller_of(request))] if caller_of else _callers.of(request)
     identity, *others = map(submission.identity, callers)
-    record = Record("idempotent", identity, terms, other_keys=others)
+    record = Record("idempotent", identity, rules, other_keys=others)
     if record.is_running_here():  # One handler calls another, as partial_update calls update.
         return call()
     response, auth = None, getattr(request, "auth", None)
@@ -114,7 +114,7 @@ def _answer(
         response = _rendering.finished(request, result, call.keywords)
         if response.status_code >= 400:
             return None
-        if not caller_of and not transaction.get_rollback(terms.using):
+        if not caller_of and not transaction.get_rollback(rules.using):
             record.copy_to([*map(submission.identity, _callers.established(plain, callers[0]))])
         return _responses.freeze(plain, response, submission.fingerprint)
 

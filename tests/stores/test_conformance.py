@@ -333,7 +333,7 @@ class TestSessions:
         start = op.Start("a", "worker", LONG, caller("worker", "task"), "m1", "s", "q", LONG)
         batch = [request("first"), request("second"), op.Release("a", "first"), request("second")]
         first, busy, released, second, _, unstarted = ask.run([*batch, mark, start])
-        assert (busy.holder.token, released, unstarted.reason) == (first, True, "finished")
+        assert (busy.holder.token, released, unstarted) == (first, True, "finished")
         assert second > first
 
     def test_many_names_at_once(self, ask):

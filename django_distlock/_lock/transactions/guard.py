@@ -1,16 +1,14 @@
 """Lets a transaction commit only while the leases over it stand, and frees those that it kept."""
 
-import asyncio
 import threading
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakKeyDictionary, WeakSet
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_distlock._leases import confirming
-from django_distlock._leases.actors import Actor, current_actor, running_loop
+from django_distlock._leases.actors import current_actor
 from django_distlock._leases.io import BLOCKING, finish
 from django_distlock._leases.releasing import release
 from django_distlock._lock.holds import (
@@ -21,59 +19,10 @@ from django_distlock._lock.holds import (
     enclosing_holdings,
     holdings_of,
 )
+from django_distlock._lock.transactions.covers import covers, open_covers
 from django_distlock._lock.transactions.progress import progress
-from django_distlock._support.clock import monotonic, next_moment
+from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockError, LockLost
-
-
-class AsyncCover:
-    """An async block, as its child tasks and its sync_to_async calls see it."""
-
-    def __init__(self, actor: ref[Actor], holds: Sequence[Hold]) -> None:
-        self._actor = actor
-        self._holds = {hold.grant.name: ref(hold) for hold in holds}
-        self.holdings = holds[0].holdings if holds else None
-        self.began = next_moment()
-        # The transactions around it, as under async_to_sync, in which it has run a statement.
-        self.enclosing: set[BaseDatabaseWrapper] = set()
-        self._is_open = True
-        self._task_has_finished = False
-        if isinstance(task := actor(), asyncio.Task):
-            task.add_done_callback(self._note_finish)
-        _covers.set((*_open_covers(), self))
-
-    def _note_finish(self, task: object) -> None:
-        self._task_has_finished = True
-
-    def is_stranded(self) -> bool:
-        """Whether its task was dropped unfinished, or its loop is gone, so that it cannot await."""
-        if isinstance(task := self._actor(), asyncio.Task):
-            return task.get_loop().is_closed()
-        return task is None and not (self._task_has_finished and running_loop())
-
-    def close(self) -> None:
-        self._is_open = False
-        if isinstance(task := self._actor(), asyncio.Task):
-            task.remove_done_callback(self._note_finish)
-        _covers.set(_open_covers())
-
-    def holds(self) -> list[Hold]:
-        return [hold for weak in self._holds.values() if (hold := weak())]
-
-    def check_not_orphaned(self, caller: Actor) -> None:
-        """A cancelled sync_to_async call runs on after its block has freed the lock."""
-        abandoned = caller is self._actor() or (isinstance(caller, asyncio.Task) and caller.done())
-        if abandoned and not self._is_open:
-            for name, weak in self._holds.items():
-                if not (hold := weak()) or hold.grant.ended:
-                    raise LockLost(name)
-
-
-_covers: ContextVar[tuple[AsyncCover, ...]] = ContextVar("distlock_covers", default=())
-
-
-def _open_covers() -> tuple[AsyncCover, ...]:
-    return tuple(cover for cover in _covers.get() if cover._is_open)
 
 
 @dataclass
@@ -136,12 +85,12 @@ def before_commit(connection: BaseDatabaseWrapper) -> None:
 def is_watching() -> bool:
     """Whether the statements that are sent from here matter."""
     return bool(
-        anyone_holds() or _covers.get() or ((request := progress.get()) and request.is_in_view)
+        anyone_holds() or covers.get() or ((request := progress.get()) and request.is_in_view)
     )
 
 
 def on_statement(connection: BaseDatabaseWrapper, transaction_began: int) -> None:
-    for cover in _covers.get():
+    for cover in covers.get():
         if transaction_began < cover.began:
             cover.enclosing.add(connection)
 
@@ -159,16 +108,13 @@ def require_using(connection: BaseDatabaseWrapper, transaction_began: float) -> 
 
 def before_write(connection: BaseDatabaseWrapper) -> None:
     """Raises to refuse a write in autocommit. Nearly always, its cost is one look at the clock."""
-    doubted = [
-        each for each in _holdings_over(connection) if each.clock.now() >= each.trusted_until
-    ]
+    over = _holdings_over(connection)
+    doubted = [each for each in over if each.clock.now() >= each.trusted_until]
     for holdings in doubted:
         grants = [hold.grant for hold in holdings.holds()]
         confirming.confirm(grants)
-        serves = TRUSTED_FOR * max(1, len(grants) / _NAMES_PER_ANSWER)
-        holdings.trusted_until = min(
-            [holdings.clock.now() + serves, *(each.deadline for each in grants)]
-        )
+        until = holdings.clock.now() + TRUSTED_FOR * max(1, len(grants) / _NAMES_PER_ANSWER)
+        holdings.trusted_until = min([until, *(each.deadline for each in grants)])
         if any(grant.lost for grant in grants):
             holdings.doubt()
     _refuse_if_lost(_holds_over(connection) if doubted else ())
@@ -178,7 +124,7 @@ def _refuse_if_lost(holds: Sequence[Hold]) -> None:
     for hold in holds:
         if hold.grant.lost:
             raise LockLost(hold.grant.name, rolled_back=not hold.has_commits)
-    for cover in _covers.get():
+    for cover in covers.get():
         cover.check_not_orphaned(current_actor())
 
 
@@ -223,7 +169,7 @@ def _holdings_over(connection: BaseDatabaseWrapper) -> set[Holdings]:
     if not anyone_holds():
         return set()
     found = {*_own_holdings(), *(hold.holdings for hold in _kept_holds(connection))}
-    return found | {cover.holdings for cover in _open_covers() if cover.holdings}
+    return found | {cover.holdings for cover in open_covers() if cover.holdings}
 
 
 def _holds_over(connection: BaseDatabaseWrapper) -> list[Hold]:
@@ -231,5 +177,5 @@ def _holds_over(connection: BaseDatabaseWrapper) -> list[Hold]:
         return []
     holds = [hold for holdings in _own_holdings() for hold in holdings.holds()]
     holds += _kept_holds(connection)
-    holds += [hold for cover in _open_covers() for hold in cover.holds()]
+    holds += [hold for cover in open_covers() for hold in cover.holds()]
     return [h for h in dict.fromkeys(holds) if not (h.grant.ended or h.grant.inherited)]

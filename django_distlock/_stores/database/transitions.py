@@ -168,11 +168,11 @@ def start(row: Row, request: op.Start, marked: Row) -> int | op.Unstarted:
     own, running = run.holders.get(request.owner), next_to_end(run)
     reply: int | op.Unstarted
     if marked.mark and (state := marked.mark[0]) != "waiting":
-        reply = op.Unstarted(state, None)
+        reply = state
     elif running and not own:
         # The message will be deferred, and goes on standing for its twins.
         restart(row, queued, request.queued_owner, request.claim_lease)
-        return op.Unstarted("busy", running.as_holder(run.name, row.now_ms))
+        return "busy"
     else:
         lease_ms, token = milliseconds(request.lease), own.token if own else 0
         reply = grant(row, run, request.owner, lease_ms, request.description, token)

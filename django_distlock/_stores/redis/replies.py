@@ -44,11 +44,8 @@ def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
             state, owner, record, now_ms = reply
             name += op.CLAIM_SUFFIX if state == b"queued" else ""
             return op.Rival(state.decode(), decode(owner), _holder(name, record, now_ms))
-        case op.Start(name):
-            if isinstance(reply, int):
-                return reply
-            reason, *running = reply
-            return op.Unstarted(reason.decode(), _holder(name, *running) if running else None)
+        case op.Start():
+            return reply if isinstance(reply, int) else reply.decode()
         case op.ReadMark():
             return reply.decode() or None
     return None

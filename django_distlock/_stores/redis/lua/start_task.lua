@@ -3,7 +3,7 @@
 -- KEYS   two locks: the claim, and the run; then the message's marker
 -- ARGV   claim name, run name, run owner, lease_ms, "kind details",
 --        the claim's owner while sending and once queued, claim_ms
--- Reply  the token, {"finished"}, {"finishing"}, or {"busy", the holder's record, now_ms}
+-- Reply  the token, "finished", "finishing" or "busy"
 
 --#include _holders
 --#include _queue
@@ -20,7 +20,7 @@ end
 local marker = call('GET', KEYS[9])
 if marker and marker ~= 'waiting' then
   drop_claim()
-  return { marker }
+  return marker
 end
 
 local holder, own = sweep(run), live_record(run, owner)
@@ -30,7 +30,7 @@ if holder and not own then
   if record then
     write_lease(claim, queued, ARGV[8], grant_of(record), true)
   end
-  return { 'busy', holder, now }
+  return 'busy'
 end
 
 local token = grant(run, owner, ARGV[4], ARGV[5], own and token_of(own) or next_token(), true)
