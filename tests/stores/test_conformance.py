@@ -190,13 +190,13 @@ class TestQueue:
         assert ask(op.CheckIn("a", ["writer", "r3", "unknown"])).called == ["writer", "unknown"]
 
     def test_nobody_overtakes_a_waiter_and_one_that_leaves_lets_others_in(self, ask):
-        ask.take("reader", "shared")
+        ask.take("first", "shared")
         for leave in (op.Release("a", "writer"), request("writer")):
             ask.join("writer")
-            assert ask(request("late", "shared")).holder.label == "reader"
+            assert ask(request("late", "shared")).holder.label == "first"
             ask.join("late", "shared")
             ask(leave)
-            assert (set(ask.holders()), ask.queue()) == ({"reader", "late"}, [])
+            assert (set(ask.holders()), ask.queue()) == ({"first", "late"}, [])
             ask(op.Release("a", "late"))
 
     def test_an_offer_is_brief_until_it_is_taken_up(self, ask):

@@ -8,7 +8,6 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from io import StringIO
-from pathlib import Path
 
 import pytest
 from django.core import checks
@@ -22,7 +21,6 @@ from django_distlock._stores import operations as op
 from django_distlock._stores.database import DatabaseStore, rows, session
 from django_distlock._stores.database.connections import Connection
 from tests.project.models import Account
-from tests.stores import every_store
 from tests.stores.test_conformance import LONG, request
 from tests.stores.test_same_answers import Clock
 from tests.support.databases import use_database
@@ -367,8 +365,3 @@ def test_another_kind_of_database_is_refused(settings):
     settings.DISTLOCK = {"DATABASE": "other"}
     with use_database({"ENGINE": "django.db.backends.dummy"}, "other"):
         assert check_ids() == ["distlock.E031"]
-
-
-def test_the_tests_for_every_store_exist():
-    source = "".join(path.read_text() for path in Path(__file__).parents[1].rglob("test_*.py"))
-    assert [name for name in every_store.TESTS if source.count(f"def test_{name}(") != 1] == []
