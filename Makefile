@@ -2,7 +2,8 @@
 #
 #   make demo [PORT=8000]   run the shop
 #   make test [ARGS=...]    run the tests
-#   make test-oldest        run them on the oldest supported versions
+#   make test-fast          run those that are quick, and need no server but Redis
+#   make test-oldest        run those that depend on a version, on the oldest supported ones
 #   make lint               check style, types, imports and migrations
 #   make bench [ARGS=...]   run the benchmarks
 #   make chaos [ARGS=...]   run the fault injection
@@ -12,10 +13,11 @@
 VENV ?= .venv
 PORT ?= 8000
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n 4
 PIP_INSTALL ?= $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL = sh scripts/quietly.sh $(PIP_INSTALL) --quiet $(CONSTRAINTS:%=--constraint %)
 
-.PHONY: help demo test test-oldest lint bench chaos redis
+.PHONY: help demo test test-fast test-oldest lint bench chaos redis
 
 help:
 	@sed -n '/^$$/q; s/^# \{0,1\}//p' Makefile
@@ -25,11 +27,14 @@ demo: $(VENV)/.installed-demo $(if $(REDIS_URL),,redis)
 	@exec $(BIN)/python manage.py demo --port $(PORT)
 
 test: $(VENV)/.installed-test $(VENV)/.installed-mysqlclient redis
-	$(BIN)/python -m pytest -n 4 $(ARGS)
+	$(PYTEST) $(MARKERS:%=-m %) $(ARGS)
+
+test-fast: $(VENV)/.installed-test redis
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-oldest:
 	@$(MAKE) --no-print-directory test VENV=.venv-oldest CONSTRAINTS=tests/oldest.txt \
-		PYTHON=$(or $(PYTHON),python3.11)
+		PYTHON=$(or $(PYTHON),python3.11) MARKERS=oldest
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

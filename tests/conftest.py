@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from contextlib import ExitStack
 
 import hypothesis
@@ -10,7 +11,11 @@ from tests.support.processes import Child
 from tests.support.released import install_released
 from tests.support.servers import DATABASE_SERVERS, NotInstalled, RedisServer
 
-pytest_plugins = ["django_distlock.testing.plugin", "tests.stores.every_store"]
+pytest_plugins = ["django_distlock.testing.plugin", "tests.selection", "tests.stores.every_store"]
+
+# Without bytecode, each process that a test starts would compile Django anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # Each test process has its own servers, and its children must use the prefix that it does.
 os.environ.pop("PYTEST_XDIST_WORKER", None)

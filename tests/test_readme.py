@@ -2,7 +2,11 @@
 
 import sys
 
+import pytest
+
 from tests.support.quick_start import run_quick_start
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_quick_start(tmp_path, redis):

@@ -12,6 +12,8 @@ from django_distlock import LockBusy, LockLost, distlock, held_locks
 from django_distlock.testing import fake_locks
 from tests.project.models import Account
 
+pytestmark = pytest.mark.oldest
+
 
 def test_it_records_names_whatever_the_cache(locks, settings):
     settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}

@@ -4,6 +4,8 @@ import sys
 import django
 import pytest
 
+pytestmark = pytest.mark.oldest
+
 
 def test_on_django_5_the_import_names_the_cause(monkeypatch):
     monkeypatch.setattr(django, "VERSION", min(django.VERSION, (5, 2, 99)))

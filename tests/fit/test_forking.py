@@ -18,6 +18,8 @@ from tests.support.servers import DATABASE_SERVERS, RedisServer
 from tests.support.topologies import Cluster, Watched
 from tests.support.waiting import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 DEPLOYMENTS = {"redis": RedisServer, "sentinel": Watched, "cluster": Cluster}
 
 

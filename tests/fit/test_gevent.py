@@ -11,6 +11,8 @@ import pytest
 from tests.support.servers import free_port
 from tests.support.waiting import PATIENCE, wait_until
 
+pytestmark = pytest.mark.slow
+
 VIEWS = """
 import time
 from django.core.wsgi import get_wsgi_application

@@ -8,6 +8,8 @@ import pytest
 from django_distlock import distlock
 from tests.support.holders import leftovers
 
+pytestmark = pytest.mark.slow
+
 RUNNERS = {
     "manage.py": ["-m", "django", "test", "--parallel=2", "--noinput"],
     "xdist": ["-m", "pytest", "-n2", "-pxdist.plugin", "-ppytest_django.plugin", "--nomigrations"],

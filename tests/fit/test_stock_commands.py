@@ -14,6 +14,8 @@ from django_distlock.models import Fence
 from tests.inventory.helpers import everything
 from tests.support.databases import empty_tables, use_database
 
+pytestmark = pytest.mark.oldest
+
 
 def manage(*arguments):
     output = StringIO()

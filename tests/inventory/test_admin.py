@@ -15,7 +15,7 @@ from django_distlock.inventory.admin import InventoryAdmin
 from django_distlock.inventory.models import Inventory
 from tests.inventory.helpers import counters, everything, only_on
 
-pytestmark = pytest.mark.urls("tests.inventory.urls")
+pytestmark = [pytest.mark.urls("tests.inventory.urls"), pytest.mark.oldest]
 
 STOCK = "/warehouse/distlock_inventory/inventory/"
 ORDERS = "/warehouse/distlock_inventory/reservation/"

@@ -19,6 +19,8 @@ from django_distlock.inventory.models import Inventory
 from tests.docs.examples import run_examples
 from tests.inventory.helpers import counters, only_on
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture
 def heard():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -17,6 +18,8 @@ from django_distlock.inventory import InventoryError, ledger
 from django_distlock.inventory.models import Inventory, Reservation
 from tests.inventory.plain_model import Model
 from tests.support.databases import empty_tables
+
+pytestmark = pytest.mark.slow
 
 ITEMS = [("a", ""), ("A", ""), ("a", "York")]
 

@@ -22,6 +22,8 @@ from django_distlock.inventory import (
 from django_distlock.inventory.models import Inventory, InventoryOperation, Reservation
 from tests.inventory.helpers import counters, everything, only_on, short_lines
 
+pytestmark = pytest.mark.oldest
+
 REPEAT = "repeat"
 STEPS = ("freeze", "deduct", "unfreeze", "refund")
 OUTCOMES = {

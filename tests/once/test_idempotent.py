@@ -15,7 +15,7 @@ from django_distlock.once import idempotent
 from tests.once import views
 from tests.project.models import Account, Token
 
-pytestmark = pytest.mark.usefixtures("db", "urls")
+pytestmark = [pytest.mark.usefixtures("db", "urls"), pytest.mark.oldest]
 
 JSON = "application/json"
 

@@ -21,6 +21,8 @@ from tests.support.holders import wait_for_waiters
 from tests.support.processes import hear, tell
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.oldest
+
 on_servers = pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True)
 
 

@@ -16,11 +16,14 @@ from tests.support.waiting import PATIENCE, wait_until
 
 REPEATS = 6
 
-pytestmark = pytest.mark.parametrize(
-    ("database", "atomic_requests"),
-    [("sqlite", False), ("postgresql", False), ("postgresql", True), ("mariadb", True)],
-    indirect=["database"],
-)
+pytestmark = [
+    pytest.mark.parametrize(
+        ("database", "atomic_requests"),
+        [("sqlite", False), ("postgresql", False), ("postgresql", True), ("mariadb", True)],
+        indirect=["database"],
+    ),
+    pytest.mark.oldest,
+]
 
 
 @pytest.fixture

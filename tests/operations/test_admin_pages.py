@@ -12,6 +12,8 @@ from tests.project.models import Account, Savings
 from tests.support.holders import hold, pass_through, wait_for_waiters
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.oldest
+
 
 def test_the_index_links_to_the_list(operator):
     assert LIST in Html(operator.get("/admin/")).links("Held locks")

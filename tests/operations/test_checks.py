@@ -19,6 +19,8 @@ from django_distlock.middleware import LockErrorMiddleware
 from tests.support.servers import RedisServer
 from tests.support.topologies import Cluster, Watched
 
+pytestmark = pytest.mark.oldest
+
 NOWHERE = "unix:///nonexistent"
 LOCAL = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
 BUILT_IN = "django.core.cache.backends.redis.RedisCache"

@@ -14,6 +14,8 @@ from tests.operations.helpers import AWKWARD_NAMES, held_names, manage
 from tests.project.models import Account
 from tests.support.processes import hear, tell
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.mark.every_store
 def test_list_prints_a_line_per_holder(take):

@@ -19,7 +19,7 @@ from tests.support.holders import pass_through, wait_for_waiters
 from tests.support.processes import hear, tell
 from tests.support.waiting import PATIENCE, wait_until
 
-pytestmark = pytest.mark.usefixtures("redis")
+pytestmark = [pytest.mark.usefixtures("redis"), pytest.mark.oldest]
 
 
 @pytest.fixture

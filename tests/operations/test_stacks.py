@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from asgiref.sync import sync_to_async
@@ -17,7 +18,7 @@ from tests.support.holders import pass_through
 from tests.support.processes import hear, tell
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.usefixtures("redis")
+pytestmark = [pytest.mark.usefixtures("redis"), pytest.mark.oldest]
 
 
 def functions(name="report"):
@@ -105,13 +106,13 @@ def test_a_holder_shows_what_it_waits_for_until_it_has_it(promptly):
             done.wait()
 
     done = threading.Event()
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor() as pool, ExitStack() as stack:
+        stack.callback(done.set)  # Or a failure would leave the pool waiting for ever.
         with distlock("prices"):
             pool.submit(nest)
             wait_until(lambda: [h.waiting_for for h in held_locks("report")] == ["prices"])
             assert functions()[-1] == "pass_through"
         wait_until(lambda: not held_locks("report")[0].waiting_for)
-        done.set()
 
 
 @pytest.mark.parametrize("cooldown", [None, 60], ids=["handle", "cool-down"])

@@ -12,6 +12,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from django_distlock import LockLost, LockUnavailable, distlock, force_release
 from django_distlock._leases.diagnostics import tracing
 
+pytestmark = pytest.mark.oldest
+
 
 def traced(function):
     """In a child, since a process can set its provider only once. Returns the finished spans."""

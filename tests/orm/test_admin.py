@@ -20,7 +20,7 @@ from tests.project.models import Article, Paragraph
 from tests.support.holders import wait_for_waiters
 from tests.support.processes import hear, tell
 
-pytestmark = pytest.mark.usefixtures("locked_site")
+pytestmark = [pytest.mark.usefixtures("locked_site"), pytest.mark.oldest]
 
 NOT_SAVED = "Nothing was saved"
 

@@ -20,6 +20,8 @@ from tests.orm.pages import Page
 from tests.orm.site import site
 from tests.project.models import Article, Job
 
+pytestmark = pytest.mark.oldest
+
 JOBS = Job.objects.all()
 CHOICES = [(1, "one"), (2, "two"), (3, "three")]
 MOMENT = datetime(2030, 7, 1, 23, 30, 5, 42, UTC)

@@ -16,6 +16,8 @@ from tests.project.models import Job, Slot, Voucher, Wallet
 from tests.support.holders import is_free
 from tests.support.processes import hear, tell
 
+pytestmark = pytest.mark.oldest
+
 NEW = Job.objects.filter(state="new")
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 

@@ -25,6 +25,8 @@ from tests.project.models import (
     WalletProxy,
 )
 
+pytestmark = pytest.mark.oldest
+
 two_databases = pytest.mark.django_db(databases=["default", "other"])
 
 

@@ -19,6 +19,8 @@ from tests.production.helpers import (
 from tests.support.holders import TTL, is_free, leftovers, pass_through
 from tests.support.topologies import Node, Replicated
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture
 def server(start, settings):

@@ -9,6 +9,8 @@ from django_distlock import distlock
 from tests.support.holders import is_free
 from tests.support.servers import RedisServer
 
+pytestmark = pytest.mark.oldest
+
 DJANGO_REDIS = "django_redis.cache.RedisCache"
 BACKENDS = {
     "django-redis": {"BACKEND": DJANGO_REDIS},

@@ -28,6 +28,8 @@ from tests.support.servers import free_port
 from tests.support.topologies import SLOTS, Cluster, ClusterNode
 from tests.support.waiting import PATIENCE, wait_until
 
+pytestmark = [pytest.mark.oldest, pytest.mark.slow]
+
 LAYOUT = Layout("distlock")
 
 

@@ -8,6 +8,8 @@ from tests.support.holders import is_free, leftovers
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, free_port
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture
 def tls(start, tmp_path):

@@ -14,6 +14,8 @@ from tests.support.proxy import Proxy
 from tests.support.topologies import Node
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.oldest
+
 
 def test_where_scripts_may_not_publish_waiters_poll(start, settings):
     server = start(Node("--rename-command", "PUBLISH", "PUBLISX"))

@@ -20,6 +20,8 @@ from tests.support.proxy import Proxy
 from tests.support.topologies import Replicated
 from tests.support.waiting import PATIENCE, wait_until
 
+pytestmark = [pytest.mark.slow, pytest.mark.oldest]
+
 UNACKNOWLEDGED = "Only 0 of the 1 required replicas"
 
 

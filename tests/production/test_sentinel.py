@@ -15,6 +15,8 @@ from tests.support.holders import TTL, is_free, leftovers, pass_through, wait_fo
 from tests.support.topologies import SERVICE, Node, Sentinel, Watched
 from tests.support.waiting import wait_until
 
+pytestmark = [pytest.mark.slow, pytest.mark.oldest]
+
 NEVER = 600
 
 

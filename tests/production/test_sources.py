@@ -13,6 +13,8 @@ from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, free_port
 from tests.support.topologies import SERVICE, Cluster, Watched
 
+pytestmark = pytest.mark.oldest
+
 DJANGO_REDIS = "django_redis.cache.RedisCache"
 BUILT_IN = "django.core.cache.backends.redis.RedisCache"
 VALKEY = "django_valkey.cache.ValkeyCache"

@@ -11,6 +11,8 @@ from tests.shop.demo import manage, running_demo
 from tests.support.servers import RedisServer, find_program
 from tests.support.waiting import PATIENCE, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def assert_all_is_running(demo, redis_program):
     processes = "\n".join(demo.processes())
@@ -46,6 +48,7 @@ def test_sigterm_to_make_stops_everything(start, installed_venv):
     assert "The demo has stopped." in demo.output
 
 
+@pytest.mark.oldest
 def test_without_redis_it_says_so_and_works_until_ctrl_c(start, tmp_path):
     demo = start(running_demo(PATH=str(tmp_path)))
     assert "runs on fakeredis" in demo.output

@@ -5,6 +5,8 @@ import pytest
 
 from tests.shop.demo import PROJECT
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_short_day_replays_on_postgresql(tmp_path):
     rows = ["InvoiceNo,StockCode,Quantity"]

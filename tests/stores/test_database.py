@@ -30,6 +30,8 @@ from tests.support.proxy import Proxy
 from tests.support.servers import PgBouncer
 from tests.support.waiting import PATIENCE, wait_until
 
+pytestmark = pytest.mark.oldest
+
 
 def on(*places):
     return pytest.mark.parametrize("place", places)

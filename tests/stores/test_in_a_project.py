@@ -12,6 +12,8 @@ from django.db import connection
 from tests.stores.test_database import on
 from tests.support.released import ROOT
 
+pytestmark = pytest.mark.slow
+
 MANAGE = ["-m", "django", "test", "--noinput"]
 PYTEST = ["-m", "pytest", "-ppytest_django.plugin", "-Werror::pytest.PytestWarning"]
 

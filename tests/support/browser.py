@@ -14,6 +14,8 @@ from playwright import sync_api
 from tests.support.servers import find_program
 from tests.support.waiting import PATIENCE
 
+# The headless shell needs half the CPU time of the whole browser.
+PROGRAMS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -66,7 +68,7 @@ expect = StandIn(sync_api.expect)
 @contextmanager
 def chromium():
     """A Playwright `Browser`. Open pages as `with browser.new_page(base_url=...) as page`."""
-    program = find_program("chromium", "chromium-browser", "google-chrome")
+    program = find_program(*PROGRAMS)
     with ExitStack() as stack:
         playwright = stack.enter_context(_call(sync_api.sync_playwright))
         yield stack.enter_context(playwright.chromium.launch(executable_path=program, args=FLAGS))

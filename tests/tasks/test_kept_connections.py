@@ -12,7 +12,10 @@ from django_distlock.celery import _backlog as backlog
 from django_distlock.celery._backlog import NoBacklog
 from django_distlock.celery._connections import KeptConnections
 
-pytestmark = pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True)
+pytestmark = [
+    pytest.mark.parametrize("database", ["postgresql", "mariadb"], indirect=True),
+    pytest.mark.oldest,
+]
 
 
 @pytest.fixture

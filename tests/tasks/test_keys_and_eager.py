@@ -15,6 +15,8 @@ from django_distlock import LockBusy, LockError, LockUnavailable, distlock, held
 from django_distlock.celery import UniqueTask, UniqueTaskMixin
 from tests.support.servers import RedisServer
 
+pytestmark = pytest.mark.oldest
+
 
 def example(x, y=2, **more):
     pass
