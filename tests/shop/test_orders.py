@@ -4,6 +4,7 @@ import pytest
 from django.utils import timezone
 
 from django_distlock import held_locks
+from django_distlock.inventory import ledger
 from django_distlock.inventory.models import Reservation
 from tests.shop.helpers import EMAIL, at_once, counters, reference_in
 from tests.support.waiting import wait_until
@@ -62,8 +63,7 @@ def test_many_payments_give_one_deduction_and_one_receipt(demo, shopper, stock, 
 def test_beat_frees_an_overdue_hold_and_paying_is_then_too_late(shopper, stock, order):
     reservation = Reservation.objects.get(reference=reference_in(order))
     assert reservation.expires_at is not None
-    reservation.expires_at = timezone.now()
-    reservation.save(update_fields=["expires_at"])
+    ledger.extend(reservation.reference, expires_in=0)
     wait_until(lambda: counters(stock) == (5, 0, 0), interval=0.1)
 
     late = shopper.post(f"{order}pay/")
