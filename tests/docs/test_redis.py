@@ -1,11 +1,14 @@
 """Each way to connect that the manual shows, with its addresses changed to our servers'."""
 
+import pytest
 from django.core import checks
 
 from django_distlock import distlock
 from tests.docs.examples import examples_in
 from tests.support.holders import is_free, leftovers
 from tests.support.topologies import SERVICE, Cluster, Replicated, Watched
+
+pytestmark = pytest.mark.slow
 
 LOCAL = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
 

@@ -14,7 +14,7 @@ from django_distlock.models import Fence
 from tests.inventory.helpers import everything
 from tests.support.databases import empty_tables, use_database
 
-pytestmark = pytest.mark.oldest
+pytestmark = [pytest.mark.oldest, pytest.mark.slow]
 
 
 def manage(*arguments):

@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.released import ROOT
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import sys

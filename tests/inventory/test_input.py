@@ -153,6 +153,7 @@ def test_keys_and_enums_stand_for_their_text(mug):
         assert ledger.deduct(str(key)).changed
 
 
+@pytest.mark.slow
 def test_the_longest_order_takes_no_more_statements_than_a_short_one(database):
     stock = (Inventory(sku=str(number), quantity=10**5, available=10**5) for number in range(10**4))
     Inventory.objects.bulk_create(stock)
@@ -176,6 +177,7 @@ def test_the_longest_order_takes_no_more_statements_than_a_short_one(database):
     assert not Inventory.objects.exclude(available=10**5).exists()
 
 
+@pytest.mark.slow
 def test_the_longest_changes_take_no_more_statements_than_short_ones(database):
     if connection.vendor == "sqlite":
         connection.connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)

@@ -227,6 +227,7 @@ print(ledger.deduct("o").state)
 """
 
 
+@pytest.mark.slow
 def test_the_ledger_works_without_redis_py():
     result = subprocess.run([sys.executable, "-c", WITHOUT_REDIS], capture_output=True, text=True)
     assert result.stdout == "deducted\n", result.stderr

@@ -11,7 +11,7 @@ from tests.inventory.helpers import counters, only_on
 from tests.support.processes import hear, tell
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.usefixtures("new_tables")
+pytestmark = [pytest.mark.usefixtures("new_tables"), pytest.mark.slow]
 
 
 def buy_in_deferred_mode(name, item):

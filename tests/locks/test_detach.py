@@ -160,6 +160,7 @@ def resume_and_stay(handle):
         hear()
 
 
+@pytest.mark.slow
 def test_keep_on_error_does_not_survive_a_kill(spawn):
     handle = distlock("report").acquire().detach(ttl=600)
     child = spawn(resume_and_stay, handle)

@@ -84,6 +84,7 @@ def test_two_instances_of_one_row_are_refused(db):
         distlock(source, Account.objects.get(), refresh=True).__enter__()
 
 
+@pytest.mark.slow
 def test_one_member_of_a_large_ring_gives_way():
     size = 300
 

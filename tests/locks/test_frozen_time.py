@@ -43,6 +43,7 @@ def test_a_wait_ends_under_a_frozen_clock(freeze):
     lease.release()
 
 
+@pytest.mark.slow
 def test_a_lease_is_renewed_under_a_frozen_clock(freeze):
     with freeze("2020-01-01"), distlock("job", ttl=TTL) as lease:
         while held_locks()[0].held_for < TTL * 1.1:

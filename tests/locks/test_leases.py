@@ -139,6 +139,7 @@ def test_a_forked_child_cannot_enter_or_free_and_renews_its_own(spawn):
     assert spawn(fork_while_holding).result() == (b"entered=None lost=False owned=False", True)
 
 
+@pytest.mark.slow
 def test_names_used_once_leave_no_keys(redis):
     for number in range(10_000):
         with distlock(f"order:{number}"):

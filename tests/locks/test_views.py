@@ -76,6 +76,7 @@ def serve(port):
         uvicorn.run(get_asgi_application(), host="127.0.0.1", port=port, log_level="critical")
 
 
+@pytest.mark.slow
 def test_under_uvicorn(spawn):
     port = free_port()
     spawn(serve, port)

@@ -23,6 +23,7 @@ pytestmark = [
         indirect=["database"],
     ),
     pytest.mark.oldest,
+    pytest.mark.slow,
 ]
 
 

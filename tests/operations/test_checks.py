@@ -250,6 +250,7 @@ def test_an_evicting_policy_where_the_server_tells_it(start, deploy, protocol, h
 
 
 @pytest.mark.parametrize("deployment", [partial(Watched, replicas=0), partial(Cluster, shards=2)])
+@pytest.mark.slow
 def test_every_primary_of_sentinel_and_cluster_is_asked(start, deploy, deployment):
     servers = start(deployment())
     assert deploy(servers.caches()) == {}

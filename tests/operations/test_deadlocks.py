@@ -286,6 +286,7 @@ def test_a_member_that_has_died_proves_nothing(looks, spawn):
     assert type(caught.value) is LockBusy
 
 
+@pytest.mark.slow
 def test_heavy_contention_in_one_order_never_raises_it(looks, pool):
     def work(seed):
         chance = random.Random(seed)

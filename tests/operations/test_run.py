@@ -14,6 +14,8 @@ from tests.support.holders import TTL, wait_for_waiters
 from tests.support.servers import RedisServer
 from tests.support.waiting import PATIENCE, wait_until
 
+pytestmark = pytest.mark.slow
+
 PASSED_ON = [signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1]
 
 # Ends when the test says so, or when its folder is gone.

@@ -35,6 +35,7 @@ def bill():
         charge(card="4242-secret")
 
 
+@pytest.mark.slow
 def test_a_stack_appears_after_a_few_seconds_and_has_no_values(spawn, redis):
     spawn(bill).hear()
     wait_until(functions, interval=0.1)
@@ -157,6 +158,7 @@ gevent.joinall([gevent.spawn(member, "a", "b"), gevent.spawn(member, "b", "a")],
 """
 
 
+@pytest.mark.slow
 def test_greenlets_have_stacks_and_deadlocks_too(redis):
     url = redis.caches()["default"]["LOCATION"]
     output = subprocess.check_output([sys.executable, "-c", UNDER_GEVENT, url], text=True)

@@ -118,6 +118,7 @@ with distlock("a"):
 """
 
 
+@pytest.mark.slow
 def test_the_extra_is_optional(redis):
     command = [sys.executable, "-c", WITHOUT_THE_EXTRA, redis.caches()["default"]["LOCATION"]]
     assert subprocess.check_output(command, text=True) == "held\n"

@@ -16,7 +16,7 @@ from tests.orm.articles import FORM, LIST
 from tests.orm.pages import Page
 from tests.project.models import Article, Paragraph
 
-pytestmark = pytest.mark.usefixtures("db", "locked_site")
+pytestmark = [pytest.mark.usefixtures("db", "locked_site"), pytest.mark.slow]
 
 
 def cells():

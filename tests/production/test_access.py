@@ -19,7 +19,7 @@ from tests.production.helpers import (
 from tests.support.holders import TTL, is_free, leftovers, pass_through
 from tests.support.topologies import Node, Replicated
 
-pytestmark = pytest.mark.oldest
+pytestmark = [pytest.mark.oldest, pytest.mark.slow]
 
 
 @pytest.fixture

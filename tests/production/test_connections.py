@@ -8,7 +8,7 @@ from tests.support.holders import is_free, leftovers
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, free_port
 
-pytestmark = pytest.mark.oldest
+pytestmark = [pytest.mark.oldest, pytest.mark.slow]
 
 
 @pytest.fixture

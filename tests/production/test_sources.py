@@ -13,7 +13,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer, free_port
 from tests.support.topologies import SERVICE, Cluster, Watched
 
-pytestmark = pytest.mark.oldest
+pytestmark = [pytest.mark.oldest, pytest.mark.slow]
 
 DJANGO_REDIS = "django_redis.cache.RedisCache"
 BUILT_IN = "django.core.cache.backends.redis.RedisCache"

@@ -9,6 +9,8 @@ from django_distlock.inventory import ledger
 from django_distlock.inventory.models import InventoryOperation
 from tests.shop.demo import manage
 
+pytestmark = pytest.mark.slow
+
 
 def table_of(output):
     """Sold, oversold and refused, by checkout."""

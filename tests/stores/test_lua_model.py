@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -16,6 +17,8 @@ from hypothesis.stateful import (
 
 from django_distlock._stores.redis import scripts
 from django_distlock._stores.redis.layout import Layout
+
+pytestmark = pytest.mark.slow
 
 SILENCE = 1500
 STEM = Layout("model").stems[0].decode()

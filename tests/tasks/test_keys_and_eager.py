@@ -167,6 +167,7 @@ def test_an_eager_call_takes_a_place_and_starts_no_cooldown(define):
     assert held_locks() == []
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_django_setup(redis):
     program = (
         f"from django.conf import settings; settings.configure(CACHES={redis.caches()!r});"
@@ -214,6 +215,7 @@ def test_a_send_during_a_direct_call_is_no_duplicate(define):
     assert define(body, bind=True)(1) is False
 
 
+@pytest.mark.slow
 def test_the_rest_imports_without_celery():
     program = (
         "import sys; sys.modules['celery'] = sys.modules['kombu'] = None;"

@@ -44,6 +44,7 @@ def add_one_25_times():
         account.refresh_from_db()
 
 
+@pytest.mark.slow
 def test_four_processes_that_read_between_turns_lose_nothing(start_cached):
     for child in [start_cached(add_one_25_times) for _ in range(4)]:
         child.result(timeout=120)
