@@ -4,12 +4,13 @@ import dataclasses
 import inspect
 import re
 from importlib import import_module
+from importlib.util import find_spec
 
 from django.apps import apps
 from django.contrib import admin
 from django.core.management import get_commands, load_command_class
 
-from django_distlock import conf, distlock
+from django_distlock import distlock
 
 MODULES = [
     "",
@@ -52,6 +53,8 @@ def ancestors():
 
 
 def settings():
+    home = find_spec("django_distlock._conf") or find_spec("django_distlock.conf")  # In 0.2.
+    conf = import_module(home.name)
     return {f"{key}={value!r}" for key, value in conf.DEFAULTS.items()}
 
 
