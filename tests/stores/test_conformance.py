@@ -301,15 +301,15 @@ class TestTasks:
         ask.start("m1", "worker")
         ask.claim("m2", yield_to_run=False)
         ask(op.Transfer(self.CLAIM, "sending:m2", "queued:m2", LONG, caller("queued", "task")))
-        reason, holder = ask.start("m2", "other", claim_lease=10 * LONG)
-        assert (reason, holder.label) == ("busy", "worker")
+        assert ask.start("m2", "other", claim_lease=10 * LONG) == "busy"
+        assert set(ask.holders()) == {"worker"}
         assert ask.holders(self.CLAIM)["queued"].ttl == 10 * LONG
 
     def test_a_marked_message_loses_its_claim_and_does_not_start(self, ask):
         for state in ("finishing", "finished"):
             ask.claim("m1")
             assert ask(op.Mark("a", "m1", state, LONG)) is None
-            assert ask.start("m1", "worker") == (state, None)
+            assert ask.start("m1", "worker") == state
             assert ask.holders(self.CLAIM) == ask.holders() == {}
         assert isinstance(ask.start("m2", "worker"), int)
 
