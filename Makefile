@@ -13,7 +13,7 @@
 VENV ?= .venv
 PORT ?= 8000
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/python -m pytest -n 4
+PYTEST = $(BIN)/python -m pytest
 PIP_INSTALL ?= $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL = sh scripts/quietly.sh $(PIP_INSTALL) --quiet $(CONSTRAINTS:%=--constraint %)
 
@@ -27,10 +27,10 @@ demo: $(VENV)/.installed-demo $(if $(REDIS_URL),,redis)
 	@exec $(BIN)/python manage.py demo --port $(PORT)
 
 test: $(VENV)/.installed-test $(VENV)/.installed-mysqlclient redis
-	$(PYTEST) $(MARKERS:%=-m %) $(ARGS)
+	$(PYTEST) -n 4 $(MARKERS:%=-m %) $(ARGS)
 
 test-fast: $(VENV)/.installed-test redis
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -n 3 -m "not slow" $(ARGS)
 
 test-oldest:
 	@$(MAKE) --no-print-directory test VENV=.venv-oldest CONSTRAINTS=tests/oldest.txt \
