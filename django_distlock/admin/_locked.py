@@ -182,10 +182,12 @@ class LockedAdminMixin(Base):
             recount(arguments["data"], prefix, inline.model._meta.pk.name)
         return arguments
 
-    def render_change_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+    def render_change_form(
+        self, request: HttpRequest, context: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         if editing := self._editing(request):
             editing.prepare_to_come_back()
-        return super().render_change_form(request, *args, **kwargs)
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def _editing(self, request: HttpRequest, is_list: bool = False) -> Editing | None:
         editing: Editing | None = getattr(request, _EDITING, None)

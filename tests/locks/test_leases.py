@@ -11,6 +11,9 @@ import pytest
 
 from django_distlock import LockBusy, LockError, LockLost, LockUnavailable, distlock, held_locks
 from django_distlock._leases.diagnostics import watcher
+from django_distlock._leases.service import ask
+from django_distlock._stores.operations import Acquire, Release
+from django_distlock._stores.records import describe
 from django_distlock._stores.redis import scripts
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.processes import hear, pause, tell
@@ -235,3 +238,11 @@ def test_a_full_semaphore_refuses_without_reading_its_holders(redis):
     assert is_free("api", limit=300)
     for lease in leases:
         lease.release()
+
+
+def test_a_batch_keeps_its_order_though_redis_knows_only_its_last_script(redis):
+    redis.client.script_flush()
+    redis.client.script_load(scripts.RELEASE.source)
+    holder = describe(os.getpid(), "exclusive", "thread", "site", "label")
+    ask(Acquire("report", "cancelled", 600, 1, holder, None), Release("report", "cancelled"))
+    assert is_free("report")

@@ -14,7 +14,7 @@ from django_distlock._stores.records import Frame
 
 _MOST_FRAMES = 40
 _LONGEST_FILE, _LONGEST_FUNCTION = 120, 60
-_PLUMBING = ("django_distlock._lock.", "django_distlock._leases.")
+_PLUMBING = tuple(f"django_distlock.{package}." for package in ("_lock", "_leases", "_support"))
 
 
 class Stacks:

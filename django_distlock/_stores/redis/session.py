@@ -88,6 +88,9 @@ class Session:
         # It is put back only once every reply is read, so after an interrupt at any point
         # no later call can be given an earlier call's reply.
         connection, succeeded = self._connections.pop(node, None), True
+        if len(calls) > 1 and len(firsts := {call.script: call for call in calls[::-1]}) > 1:
+            for call in firsts.values():  # If Redis knew only some, the others would run late.
+                call.send_source = True
         try:
             if connection is None:
                 connection = self._connect(node, timeout)
