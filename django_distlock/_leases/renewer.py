@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 from math import inf
-from typing import Any
 from weakref import ref
 
 from django_distlock._leases.client import Client, run_unattended
@@ -45,12 +44,6 @@ class KeptLease:
 
 class LossReporter(Daemon):
     """Sends ``lock_lost`` for the renewer, which a slow receiver must not hold up."""
-
-    def report(self, details: dict[str, Any]) -> None:
-        try:
-            self.send(details)
-        except NoThread:
-            lock_lost.announce(**details)
 
     def step(self, inbox: Inbox) -> bool:
         details = inbox.get()
@@ -105,7 +98,10 @@ class Renewer(Timer):
 
     def _still_held(self, grant: Grant) -> bool:
         if grant.lost and not grant.ended and grant.claim_loss_report():
-            self._reporter.report(grant.details_at_end())
+            try:
+                self._reporter.send(grant.details_at_end())
+            except NoThread:
+                lock_lost.announce(**grant.details_at_end())
         return not (grant.lost or grant.ended)
 
     def _renew(self, grants: Sequence[Grant], timeout: float) -> None:

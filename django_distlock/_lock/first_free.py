@@ -1,6 +1,6 @@
 """What ``distlock.first_free(...)`` returns."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from typing import Any, TypeVar
@@ -63,13 +63,13 @@ class FirstFree(Enterable[M | None]):
         return row
 
 
+@dataclass
 class _Search:
-    def __init__(self, io: IO, rows: QuerySet[Any], options: Options, site: str) -> None:
-        self._io = io
-        self._rows = rows
-        self._options = options
-        self._site = site
-        self.met_rows = False
+    _io: IO
+    _rows: QuerySet[Any]
+    _options: Options
+    _site: str
+    met_rows: bool = False
 
     async def run(self) -> tuple[Block, Any] | None:
         passed: set[str] = set()

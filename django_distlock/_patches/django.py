@@ -15,7 +15,7 @@ Method = Callable[..., Any]
 
 
 def shadow(target: Any, **replacements: Any) -> dict[str, Any]:
-    """Replace attributes of one connection or cursor, and return the originals."""
+    """Replace attributes of one connection, and return the originals."""
     originals = {name: getattr(target, name) for name in replacements}
     vars(target).update(replacements)
     return originals

@@ -16,7 +16,7 @@ from django_distlock.exceptions import LockUnavailable
 # One for each operation: its reply, or a LockUnavailable that says why there is none.
 Replies = list[Any]
 
-# Other work for a caller to do while it waits for the store. It raises nothing.
+# Other work for a store to call, as while it waits for a reply. It raises nothing.
 Chore = Callable[[], None]
 
 
@@ -30,6 +30,9 @@ class Handoff(NamedTuple):
     owner: str
     token: int
     granted_at: int  # Microseconds on the store's clock.
+
+
+OnHandoff = Callable[[Handoff], None]
 
 
 class Session(Protocol):
@@ -69,9 +72,7 @@ class Store(Protocol):
 
     def session(self) -> Session: ...
 
-    def listener(
-        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
-    ) -> Listener:
+    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
         """``on_change`` is called when it starts or stops listening."""
 
     def keys_beside(self, cache_alias: str) -> LockKeys | None:

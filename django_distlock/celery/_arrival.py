@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
-from enum import Enum, auto
+from enum import Enum
 from hashlib import sha256
 from typing import Any
 
@@ -25,11 +25,13 @@ _USED = "!"
 
 
 class Verdict(Enum):
-    PARKED = auto()  # The table has it, so the worker lets go of the message.
-    COPY = auto()  # Another copy has run, or will.
-    TWIN = auto()  # It is dispensable, and a twin is running.
-    REVOKED = auto()  # While it waited.
-    LATER = auto()  # Nothing else has it for sure, so the message must be sent again.
+    """Why a message does not run now. But for ``LATER``, the worker lets go of it."""
+
+    PARKED = "waits for its turn"
+    COPY = "has run already or waits, so this copy is dropped"
+    TWIN = "is skipped, as a twin is running"
+    REVOKED = "was revoked while it waited"
+    LATER = "must be sent again, as nothing else has it for sure"
 
 
 class Arrival:

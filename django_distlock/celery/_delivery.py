@@ -78,28 +78,17 @@ class Delivery:
 
     def _dispose(self, verdict: Verdict) -> bool:
         """False if the message must stay here."""
-        match verdict:
-            case Verdict.PARKED:
-                logger.info("%s waits for its turn.", self._title())
-            case Verdict.COPY:
-                logger.warning(
-                    "%s has run already or waits, so this copy is dropped.", self._title()
-                )
-            case Verdict.TWIN:
-                logger.info("%s is skipped, as a twin is running.", self._title())
-                self._mark_revoked("duplicate")
-            case Verdict.REVOKED:
-                logger.info("%s was revoked while it waited.", self._title())
-                with tolerating_outage(self._message.name):
-                    self._message.drop_claim()
-                self._mark_revoked("revoked")
-            case Verdict.LATER:
-                return self._defer()
+        if verdict is Verdict.LATER:
+            return self._defer()
+        log = logger.warning if verdict is Verdict.COPY else logger.info
+        log("%s %s.", self._title(), verdict.value)
+        if verdict is Verdict.REVOKED:
+            with tolerating_outage(self._message.name):
+                self._message.drop_claim()
+        if reason := {Verdict.TWIN: "duplicate", Verdict.REVOKED: "revoked"}.get(verdict):
+            context, stores = self._context, self._stores_result()
+            self._task.backend.mark_as_revoked(context.id, reason, context, store_result=stores)
         return True
-
-    def _mark_revoked(self, reason: str) -> None:
-        context, stores = self._context, self._stores_result()
-        self._task.backend.mark_as_revoked(context.id, reason, context, store_result=stores)
 
     def _defer(self) -> bool:
         longest = min(self._policy.lease / 3, _LONGEST_DEFERRAL)

@@ -24,31 +24,25 @@ class ExactCharField(_CharField):
         return {**parameters, "collation": collation}
 
 
-def _ignoring_case(lookup: Any) -> Any:
+class _IgnoringCase:
     """On MySQL, Django leaves it to the column's collation to ignore case."""
 
     def as_mysql(self: Any, compiler: Any, connection: BaseDatabaseWrapper) -> Any:
-        folded = lookup(Collate(self.lhs, "utf8mb4_general_ci"), self.rhs)
+        folded = type(self)(Collate(self.lhs, "utf8mb4_general_ci"), self.rhs)
         return folded.as_sql(compiler, connection)
 
-    return as_mysql
+
+@ExactCharField.register_lookup
+class _IExact(_IgnoringCase, lookups.IExact): ...
 
 
 @ExactCharField.register_lookup
-class _IExact(lookups.IExact):
-    as_mysql = _ignoring_case(lookups.IExact)
+class _IContains(_IgnoringCase, lookups.IContains): ...
 
 
 @ExactCharField.register_lookup
-class _IContains(lookups.IContains):
-    as_mysql = _ignoring_case(lookups.IContains)
+class _IStartsWith(_IgnoringCase, lookups.IStartsWith): ...
 
 
 @ExactCharField.register_lookup
-class _IStartsWith(lookups.IStartsWith):
-    as_mysql = _ignoring_case(lookups.IStartsWith)
-
-
-@ExactCharField.register_lookup
-class _IEndsWith(lookups.IEndsWith):
-    as_mysql = _ignoring_case(lookups.IEndsWith)
+class _IEndsWith(_IgnoringCase, lookups.IEndsWith): ...

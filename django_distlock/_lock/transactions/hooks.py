@@ -207,7 +207,7 @@ class Hooks:
         wrapper = self._original["_prepare_cursor"](cursor)
         for name in self._unseen_writes:
             if hasattr(cursor, name):
-                shadow(wrapper, **{name: partial(self._write_by, getattr(wrapper, name))})
+                setattr(wrapper, name, partial(self._write_by, getattr(wrapper, name)))
         return wrapper
 
     def _write_by(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

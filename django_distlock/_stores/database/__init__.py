@@ -1,10 +1,8 @@
 """The database store: a row for each name, changed by compare-and-swap."""
 
-from collections.abc import Callable
-
 from django.core import checks
 
-from django_distlock._stores.base import Handoff, Listener
+from django_distlock._stores.base import Chore, Handoff, Listener, OnHandoff
 from django_distlock._stores.database.session import Session
 from django_distlock._stores.database.sweeper import Sweeper
 from django_distlock._stores.database.tables.base import TIMEOUT, Table
@@ -20,14 +18,12 @@ class DatabaseStore:
         self._table = table
         self._prefix = prefix
         self._sweeper = Sweeper(table)
-        self._local_waiters: dict[str, Callable[[Handoff], None]] = {}
+        self._local_waiters: dict[str, OnHandoff] = {}
 
     def session(self) -> Session:
         return Session(self._table, self._prefix, self._sweeper, self._deliver)
 
-    def listener(
-        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
-    ) -> Listener:
+    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
         self._local_waiters[process_id] = on_handoff
         self._table.local_processes.add(process_id)
         return self._table.listener(process_id, on_handoff, on_change)

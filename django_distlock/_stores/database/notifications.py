@@ -1,12 +1,11 @@
 """Hand-offs between processes, by PostgreSQL's NOTIFY."""
 
 import selectors
-from collections.abc import Callable
 from contextlib import closing, suppress
 from queue import Empty
 from typing import Any
 
-from django_distlock._stores.base import Handoff
+from django_distlock._stores.base import Chore, Handoff, OnHandoff
 from django_distlock._stores.database.connections import Connection, Pool, open_connection
 from django_distlock._stores.database.prepared import PreparingConnection
 from django_distlock._support.clock import monotonic
@@ -28,11 +27,7 @@ def _channel(process_id: str) -> str:
 
 class Listener(Daemon):
     def __init__(
-        self,
-        pool: Pool,
-        process_id: str,
-        on_handoff: Callable[[Handoff], None],
-        on_change: Callable[[], None],
+        self, pool: Pool, process_id: str, on_handoff: OnHandoff, on_change: Chore
     ) -> None:
         super().__init__()
         self._pool = pool

@@ -7,6 +7,7 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import chain, groupby, islice
 
 from django_distlock._stores import operations as op
@@ -28,19 +29,13 @@ StepsByRow = dict[str, list[Step]]
 _random = secrets.SystemRandom()  # Forked processes must not draw the same versions.
 
 
+@dataclass(eq=False)
 class Session:
-    def __init__(
-        self,
-        table: Table,
-        prefix: str,
-        sweeper: Sweeper,
-        on_handoff: Callable[[str, Handoff], None],
-    ) -> None:
-        self._table = table
-        self._prefix = prefix
-        self._sweeper = sweeper
-        self._on_handoff = on_handoff
-        self._last_written: tuple[str, Row, int] | None = None  # With its key and its version.
+    _table: Table
+    _prefix: str
+    _sweeper: Sweeper
+    _on_handoff: Callable[[str, Handoff], None]
+    _last_written: tuple[str, Row, int] | None = None  # With its key and its version.
 
     def run(
         self,

@@ -190,21 +190,11 @@ def read_mark(row: Row, request: op.ReadMark) -> op.MessageState | None:
     return row.mark[0] if row.mark else None
 
 
+# By the operation that each takes as its request.
 TRANSITIONS: dict[type, Callable[..., Any]] = {
-    op.Acquire: acquire,
-    op.CheckIn: check_in,
-    op.Release: release,
-    op.Renew: renew,
-    op.Confirm: confirm,
-    op.Transfer: transfer,
-    op.Report: report,
-    op.RaiseToken: raise_token,
-    op.Evict: evict,
-    op.IsHeld: is_held,
-    op.ListHolders: list_holders,
-    op.ListWaiters: list_waiters,
-    op.Claim: claim,
-    op.Start: start,
-    op.Mark: mark,
-    op.ReadMark: read_mark,
+    transition.__annotations__["request"]: transition
+    for transition in (
+        *(acquire, check_in, release, renew, confirm, transfer, report, raise_token, evict),
+        *(is_held, list_holders, list_waiters, claim, start, mark, read_mark),
+    )
 }

@@ -1,12 +1,10 @@
 """The Redis store: each operation is a Lua script."""
 
-from collections.abc import Callable
-
 from django.core.checks import CheckMessage
 
 from django_distlock._conf import Config
 from django_distlock._patches.redis import LockKeys
-from django_distlock._stores.base import Handoff
+from django_distlock._stores.base import Chore, OnHandoff
 from django_distlock._stores.redis import checks
 from django_distlock._stores.redis.layout import Layout
 from django_distlock._stores.redis.listener import Listener
@@ -29,9 +27,7 @@ class RedisStore:
     def session(self) -> Session:
         return Session(self._topology, self._layout, self._config.replicas)
 
-    def listener(
-        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
-    ) -> Listener:
+    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
         return Listener(self._topology, self._layout.channel(process_id), on_handoff, on_change)
 
     def keys_beside(self, cache_alias: str) -> LockKeys:

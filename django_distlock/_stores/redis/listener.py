@@ -1,10 +1,10 @@
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from queue import Empty
 
 from redis.exceptions import ResponseError, TimeoutError
 
-from django_distlock._stores.base import Handoff
+from django_distlock._stores.base import Chore, Handoff, OnHandoff
 from django_distlock._stores.redis.layout import BUCKETS
 from django_distlock._stores.redis.scripts import TRY_PUBLISH
 from django_distlock._stores.redis.topology import FAILURES, Connection, Topology
@@ -23,11 +23,7 @@ class Listener(Daemon):
     """The process's one subscription, on which releases announce their hand-offs."""
 
     def __init__(
-        self,
-        topology: Topology,
-        channel: bytes,
-        on_handoff: Callable[[Handoff], None],
-        on_change: Callable[[], None],
+        self, topology: Topology, channel: bytes, on_handoff: OnHandoff, on_change: Chore
     ) -> None:
         super().__init__()
         self._topology = topology

@@ -1,11 +1,11 @@
 """What the store needs of a table. Every failure is a ``LockUnavailable``."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from django.core.checks import CheckMessage
 
-from django_distlock._stores.base import Handoff, Listener
+from django_distlock._stores.base import Chore, Handoff, Listener, OnHandoff
 from django_distlock.exceptions import LockUnavailable
 
 TIMEOUT = 5.0
@@ -52,9 +52,7 @@ class Table:
         """Delete up to ``SWEEP_SIZE`` rows that need not be kept, and return how many."""
         raise NotImplementedError
 
-    def listener(
-        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
-    ) -> Listener:
+    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
         return NoListener(listening=False)
 
     def warnings(self) -> list[CheckMessage]:

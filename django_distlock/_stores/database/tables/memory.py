@@ -1,8 +1,8 @@
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from django_distlock._stores.base import Handoff, Listener
+from django_distlock._stores.base import Chore, Listener, OnHandoff
 from django_distlock._stores.database.tables.base import (
     SWEEP_SIZE,
     Change,
@@ -45,9 +45,7 @@ class MemoryTable(Table):
             unused = [row.key for row in self._rows.copy().values() if row.keep_until < now_ms]
             return len([self._rows.pop(key, None) for key in unused[:SWEEP_SIZE]])
 
-    def listener(
-        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
-    ) -> Listener:
+    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
         return NoListener(listening=True)  # Every waiter is local.
 
     def _swap(self, change: Change) -> bool:

@@ -1,9 +1,9 @@
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.db import connections
 
-from django_distlock._stores.base import Handoff, Listener
+from django_distlock._stores.base import Chore, Listener, OnHandoff
 from django_distlock._stores.database import notifications
 from django_distlock._stores.database.prepared import PreparingConnection
 from django_distlock._stores.database.tables.base import SWEEP_SIZE, Change
@@ -61,9 +61,7 @@ class PostgreSQLTable(ServerTable):
         )
         return self.execute(sql, [], timeout).rowcount
 
-    def listener(
-        self, process_id: str, on_handoff: Callable[[Handoff], None], on_change: Callable[[], None]
-    ) -> Listener:
+    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
         return notifications.Listener(self.pool, process_id, on_handoff, on_change)
 
     def _upsert(self, changes: Sequence[Change], before_us: int) -> tuple[str, list[Any]]:
