@@ -153,5 +153,6 @@ def lock_in_a_handler_at_every_line():
     return len(taken)
 
 
+@pytest.mark.slow
 def test_a_signal_handler_may_lock_while_the_renewal_is_being_scheduled(spawn):
     assert spawn(lock_in_a_handler_at_every_line).result() > 5

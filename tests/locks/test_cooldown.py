@@ -36,6 +36,7 @@ def test_a_lost_lease_starts_none():
     assert is_free("digest")
 
 
+@pytest.mark.slow
 def test_a_waiter_enters_when_it_is_over(spawn):
     with distlock("digest", cooldown=TTL) as lease:
         waiter = spawn(pass_through, "digest")

@@ -18,6 +18,7 @@ def finish_under(handle):
         return lease.tokens, lease.lost, {held.pid for held in held_locks()}
 
 
+@pytest.mark.slow
 def test_another_process_resumes_and_renews(spawn, redis):
     lease = distlock("a", "b", ttl=TTL).acquire()
     handle = json.dumps(lease.detach(ttl=600))

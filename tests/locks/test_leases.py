@@ -61,6 +61,7 @@ def test_a_holder_stopped_past_its_lease_gets_lock_lost(spawn):
 
 
 @pytest.mark.oldest
+@pytest.mark.slow
 def test_a_silent_link_loses_the_lease_before_anyone_else_gets_it(proxy, redis):
     lease = distlock("report", ttl=TTL).acquire()
     proxy.silent = True
@@ -72,6 +73,7 @@ def test_a_silent_link_loses_the_lease_before_anyone_else_gets_it(proxy, redis):
 
 @pytest.mark.parametrize("fault", ["swallow", "lose_reply"])
 @pytest.mark.oldest
+@pytest.mark.slow
 def test_one_failed_renewal_costs_nothing(proxy, fault):
     with distlock("report", ttl=TTL) as lease:
         getattr(proxy, fault)(scripts.RENEW.digest)

@@ -85,6 +85,7 @@ def test_a_skipped_waiter_queues_again(spawn):
     assert waiter.result()
 
 
+@pytest.mark.slow
 def test_a_waiter_stopped_at_its_turn_does_not_enter_beside_the_next_holder(spawn):
     with distlock("report"):
         sleeper = spawn(hold_once_subscribed, "report", ttl=TTL, wait=None)
@@ -132,6 +133,7 @@ def test_a_lost_wake_up_is_made_good(spawn, proxy):
 
 
 @pytest.mark.parametrize("pattern", ["*", "*:queue:*", "*:waiters:*"])
+@pytest.mark.slow
 def test_a_waiter_survives_the_loss_of_its_keys(spawn, redis, pattern):
     holder = spawn(hold, "report")
     holder.hear()
@@ -194,6 +196,7 @@ def test_a_thousand_names_and_none(redis):
 
 
 @pytest.mark.parametrize("take", ["__enter__", "acquire"])
+@pytest.mark.slow
 def test_a_lease_that_ends_while_the_next_name_is_awaited(take):
     distlock("b", ttl=1.5, renew=False).acquire()
     with pytest.raises(LockLost) as caught:

@@ -79,6 +79,7 @@ def link(first, second):
 
 
 @pytest.mark.parametrize("size", [2, 5])
+@pytest.mark.slow
 def test_one_process_of_a_cycle_gives_way(spawn, size):
     members = [spawn(link, f"n{n}", f"n{(n + 1) % size}") for n in range(size)]
     for member in members:

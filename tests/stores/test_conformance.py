@@ -218,6 +218,7 @@ class TestQueue:
         assert ask(op.CheckIn("a", ["second"])).called == ["second"]
         assert set(ask.holders()) == {"second"}
 
+    @pytest.mark.slow
     def test_a_silent_waiter_is_passed_over_and_its_offer_lapses(self, ask):
         for name in "ab":
             ask.take("first", name=name)

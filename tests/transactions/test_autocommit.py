@@ -212,7 +212,7 @@ def test_so_are_those_that_a_view_under_asgi_makes_through_async_to_sync(account
     def view():
         with distlock("account"):
             clock.jump(30)
-            async_to_sync(Account.objects.aupdate)(balance=1)
+            async_to_sync(Account.objects.all().aupdate)(balance=1)
 
     assert loss_from(async_to_sync(sync_to_async(view))).rolled_back
     assert balance() == 0

@@ -69,6 +69,7 @@ def test_the_successor_commits_and_the_stale_holder_does_not(account, spawn, red
 @pytest.mark.parametrize(
     "where", ["before the stamp", "after the read", "after the write", "before the commit"]
 )
+@pytest.mark.slow
 def test_no_update_is_lost_wherever_the_holder_is_paused(account, spawn, redis, where, outer):
     stale = spawn(add_and_pause, 1, where, outer=outer)
     stale.wait_paused()
