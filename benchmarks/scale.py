@@ -35,7 +35,8 @@ def many_waiters(server):
     def measure(waiters):
         server.client.config_resetstat()
         cost = asyncio.run(hand_off_among(waiters))
-        in_redis = server.client.info("commandstats")["cmdstat_evalsha"]["usec"]
+        stats = server.client.info("commandstats")
+        in_redis = sum(stats[name]["usec"] for name in stats if name.startswith("cmdstat_eval"))
         return {"cost": cost * 1e6, "in redis": in_redis / (3 * waiters + HAND_OFFS)}
 
     results = medians(measure, [10, 1000], rounds=5)
