@@ -1,6 +1,6 @@
 """The lock names of rows that have not been loaded, and the database that decides about them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, router
@@ -38,12 +38,11 @@ def primary_of(queryset: Any) -> str:
     return str(queryset._db or router.db_for_write(queryset.model, **queryset._hints))
 
 
-def database_of(name: str, row: RowKey, instances: Sequence[Model]) -> str:
+def database_of(row: RowKey, instance: Model | None) -> str:
     """Where the named row is written. Its instance, if there is one, may know better."""
-    related = (each for each in instances if isinstance(each, row.model))
-    if instance := next((each for each in related if name_of(each) == name), None):
-        return home_of(instance) or DEFAULT_DB_ALIAS
-    return str(router.db_for_write(row.model))
+    if instance is None:
+        return str(router.db_for_write(row.model))
+    return home_of(instance) or DEFAULT_DB_ALIAS
 
 
 def home_of(instance: Model) -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 from django.db import connections
 from django.db.models import Model
 
-from django_distlock._lock.names import RowKey, row_named
+from django_distlock._lock.names import RowKey, name_of, row_named
 from django_distlock._lock.rows import database_of, keys_by_name
 from django_distlock._support.fresh_reads import FreshReads
 
@@ -16,9 +16,11 @@ def as_stored(
 ) -> tuple[list[str], list[str]]:
     """The names, sorted, with keys spelled as in their rows; and those whose row is absent."""
     loose: dict[tuple[Any, str], dict[str, RowKey]] = {}
+    by_name: dict[str, Model] = {}
     for name in names:
         if (row := row_named(name)) and any(isinstance(key, str) for key in row.keys):
-            database = using or database_of(name, row, instances)
+            by_name = by_name or {name_of(each): each for each in reversed(instances)}
+            database = using or database_of(row, by_name.get(name))
             if _compares_loosely(row.model, connections[database]):
                 loose.setdefault((row.model, database), {})[name] = row
     if not loose:
