@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
-from django.db import DEFAULT_DB_ALIAS, IntegrityError, connections, transaction
+from django.db import DEFAULT_DB_ALIAS, IntegrityError, OperationalError, connections, transaction
 from django.db.models import Q
 
 from django_distlock._lock import AdapterLock
@@ -28,6 +28,7 @@ from django_distlock.models import OnceRecord
 from django_distlock.once._rollbacks import refusing_hidden_rollback
 
 KEEP = timedelta(days=30)
+_INNODB_DEADLOCK = 1213
 
 # The digest and the database of each record whose work this caller is inside.
 _running: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("distlock_once_running", default=())
@@ -140,6 +141,11 @@ class Record:
         try:
             self._rows.create(digest=digest, **values)
         except IntegrityError as error:  # Another caller took over the lease, and has finished.
+            raise LockLost(self._names[0]) from error
+        except OperationalError as error:
+            if error.args[:1] != (_INNODB_DEADLOCK,):
+                raise
+            # InnoDB ends one of the holders that wait to insert this record, and undoes its work.
             raise LockLost(self._names[0]) from error
         for copy in self._copies:
             self._rows.bulk_create([OnceRecord(digest=copy, **values)], ignore_conflicts=True)
