@@ -1,7 +1,5 @@
 """What the shop sells."""
 
-from django.db import transaction
-
 from demo_shop.models import Product
 from django_distlock.inventory import ledger
 
@@ -18,10 +16,8 @@ _PRODUCTS = [
 ]
 
 
-@transaction.atomic
 def stock_the_shop() -> None:
-    """Safe at every start: the reference makes a repeated delivery do nothing."""
     for sku, name, description, price, quantity in _PRODUCTS:
         details = {"name": name, "description": description, "price": price, "picture": sku.lower()}
         stock = ledger.restock(sku, quantity, reference="opening stock")
-        Product.objects.get_or_create(sku=sku, defaults=details | {"stock": stock})
+        Product.objects.create(sku=sku, stock=stock, **details)

@@ -21,8 +21,9 @@ class Shopper(httpx.Client):
     def __enter__(self) -> Self:
         """Get a session and a CSRF token, from a page that is small however big the shop is."""
         super().__enter__()
-        page = self.get("/locks/").raise_for_status()
-        self.headers["X-CSRFToken"] = page.cookies.get("demo_shop_csrf") or ""
+        for name, value in self.get("/locks/").raise_for_status().cookies.items():
+            if name.startswith("demo_shop_csrf"):
+                self.headers["X-CSRFToken"] = value
         return self
 
     def submit(self, path: str, **fields: Any) -> str:

@@ -7,7 +7,9 @@ from pathlib import Path
 from django.core.validators import MinValueValidator
 from django.db import models
 from django.urls import reverse
+from django.utils.timezone import now
 
+from django_distlock.inventory import ledger
 from django_distlock.inventory.models import Inventory, Reservation
 from django_distlock.orm import require_lock
 
@@ -17,6 +19,12 @@ EXAMPLE_EMAIL = "you@example.com"
 def pictures() -> list[tuple[str, str]]:
     files = Path(__file__).parent.glob("static/demo_shop/products/*.svg")
     return sorted((file.stem, file.stem) for file in files)
+
+
+def free_overdue_holds() -> None:
+    """Before a page shows stock or orders. The task that does this is late, or needs Redis."""
+    if Reservation.objects.filter(state=Reservation.State.FROZEN, expires_at__lte=now()).exists():
+        ledger.expire()
 
 
 class Product(models.Model):

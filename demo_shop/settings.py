@@ -2,6 +2,7 @@
 
 import os
 import re
+import zlib
 from urllib.parse import urlsplit
 
 import dj_database_url
@@ -18,10 +19,11 @@ ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "demo_shop.urls"
 TIME_ZONE = "UTC"
 
-# Browsers share cookies between ports, and other projects on loopback use the default names.
-SESSION_COOKIE_NAME = "demo_shop_session"
-CSRF_COOKIE_NAME = "demo_shop_csrf"
-MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
+# Browsers share cookies between ports, so each demo names its own after its folder.
+COOKIE_SUFFIX = f"{zlib.crc32(bytes(state.FOLDER)):08x}"
+SESSION_COOKIE_NAME = f"demo_shop_session_{COOKIE_SUFFIX}"
+CSRF_COOKIE_NAME = f"demo_shop_csrf_{COOKIE_SUFFIX}"
+MESSAGE_STORAGE = "demo_shop.visitors.Messages"
 
 INSTALLED_APPS = [
     "demo_shop",

@@ -7,20 +7,26 @@ import uuid
 from collections.abc import Callable
 from datetime import timedelta
 
+from django.conf import settings
+from django.contrib.messages.storage.cookie import CookieStorage
+from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, HttpResponse
 
 from demo_shop.models import Cart
 
-COOKIE = "demo_shop_visitor"
+COOKIE = f"demo_shop_visitor_{settings.COOKIE_SUFFIX}"
 
 Handler = Callable[[HttpRequest], HttpResponse]
+
+
+class Messages(CookieStorage):
+    cookie_name = f"demo_shop_messages_{settings.COOKIE_SUFFIX}"
 
 
 def visitor_middleware(get_response: Handler) -> Handler:
     def identify(request: HttpRequest) -> HttpResponse:
         known = request.get_signed_cookie(COOKIE, default=None)
-        # Version 0.1 kept the id in the session.
-        visitor = known or request.session.get("visitor") or uuid.uuid4().hex
+        visitor = known or _earlier_id(request) or uuid.uuid4().hex
         request.META["demo_shop.visitor"] = visitor
         response = get_response(request)
         if not known:
@@ -30,6 +36,14 @@ def visitor_middleware(get_response: Handler) -> Handler:
         return response
 
     return identify
+
+
+def _earlier_id(request: HttpRequest) -> str | None:
+    """From before the folder moved, or from 0.2. Another demo's cookie fails the signature."""
+    for name in request.COOKIES:
+        if name.startswith("demo_shop_visitor") and (found := request.get_signed_cookie(name, "")):
+            return found
+    return SessionStore(request.COOKIES.get("demo_shop_session")).get("visitor")  # From 0.1.
 
 
 def visitor_of(request: HttpRequest) -> uuid.UUID:

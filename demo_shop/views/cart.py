@@ -12,7 +12,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from demo_shop.forms import MAX_QUANTITY, CheckoutForm, read_draft_email, read_quantities
-from demo_shop.models import Cart, Order, OrderLine, Product
+from demo_shop.models import Cart, Order, OrderLine, Product, free_overdue_holds
 from demo_shop.views.decorators import posted_from
 from demo_shop.visitors import cart_of, visitor_of
 from django_distlock import distlock
@@ -30,6 +30,7 @@ def own_cart(request: HttpRequest, **kwargs: object) -> Cart:
 @require_safe
 @never_cache
 def products(request: HttpRequest) -> HttpResponse:
+    free_overdue_holds()
     in_cart = cart_of(request).quantities
     shelf = [(each, in_cart.get(each.sku, 0)) for each in Product.objects.select_related("stock")]
     return TemplateResponse(request, "demo_shop/products.html", {"shelf": shelf})
@@ -38,6 +39,7 @@ def products(request: HttpRequest) -> HttpResponse:
 @require_safe
 @never_cache
 def show(request: HttpRequest) -> HttpResponse:
+    free_overdue_holds()
     return _cart_page(request)
 
 
@@ -76,25 +78,26 @@ def change(request: HttpRequest) -> HttpResponse:
 def checkout(request: HttpRequest, reference: UUID) -> HttpResponse:
     """Saves what was typed. A refusal by `_order` rolls back its own writes, and not these."""
     cart = cart_of(request)
-    is_as_shown = reference == cart.order_reference
     try:
         cart.keep_email(read_draft_email(request.POST, default=cart.email))
-        if is_as_shown and "sku" in request.POST:  # Quantities may be typed but not yet saved.
+        if reference == cart.order_reference and "sku" in request.POST:
+            # Unsaved quantities change the reference, since the page's total did not count them.
             cart.replace(cart.quantities | read_quantities(request.POST, on_top_of={}))
     except ValidationError as error:
         return _refuse(request, error)
-    return _order(request, cart, reference, is_as_shown)
+    is_as_shown = cart.lines and reference == cart.order_reference
+    if is_as_shown or Order.objects.filter(pk=reference, visitor=cart.visitor).exists():
+        return _order(request, cart, reference)
+    messages.warning(request, "Your cart has changed, so nothing was ordered. Check the total.")
+    return redirect("cart")
 
 
 @idempotent
-def _order(request: HttpRequest, cart: Cart, reference: UUID, is_as_shown: bool) -> HttpResponse:
+def _order(request: HttpRequest, cart: Cart, reference: UUID) -> HttpResponse:
     """A second click waits for the cart's lock, and then gets the first one's answer."""
-    if not is_as_shown or not cart.lines:
+    if reference != cart.order_reference:
         # Another tab's form has another key, so the reference leads it to the order.
-        if placed := Order.objects.filter(pk=reference, visitor=cart.visitor).first():
-            return redirect(placed)
-        messages.warning(request, "Your cart has changed, so nothing was ordered. Please check it.")
-        return redirect("cart")
+        return redirect("order", reference)
     form = CheckoutForm(request.POST)
     if not form.is_valid():
         return _cart_page(request, form, status=400)
@@ -102,7 +105,8 @@ def _order(request: HttpRequest, cart: Cart, reference: UUID, is_as_shown: bool)
         return redirect(_place_order(cart, reference, form.cleaned_data["email"]))
     except OutOfStock as error:
         product_of = {line.product.stock: line.product for line in cart.lines}
-        context = {"shortages": [(product_of[each.inventory], each) for each in error.shortages]}
+        shortages = [(product_of[each.inventory], each) for each in error.shortages]
+        context = {"shortages": shortages, "shown": reference}
         return TemplateResponse(request, "demo_shop/sold_out.html", context, status=409)
 
 

@@ -13,7 +13,7 @@ from django.utils.timezone import now
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from demo_shop.models import Order
+from demo_shop.models import Order, free_overdue_holds
 from demo_shop.outages import REDIS_IS_DOWN
 from demo_shop.tasks import send_receipt
 from demo_shop.views.decorators import posted_from
@@ -22,11 +22,9 @@ from django_distlock.inventory import OrderCancelled, OrderExpired, OrderStateEr
 
 
 def _own_orders(request: HttpRequest) -> QuerySet[Order]:
-    orders = Order.objects.filter(visitor=visitor_of(request)).select_related("reservation")
     # The ledger takes payment for an overdue hold until it is freed. This shop's time is strict.
-    if orders.filter(reservation__state="frozen", reservation__expires_at__lte=now()).exists():
-        ledger.expire()
-    return orders
+    free_overdue_holds()
+    return Order.objects.filter(visitor=visitor_of(request)).select_related("reservation")
 
 
 @require_safe

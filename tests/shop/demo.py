@@ -38,13 +38,16 @@ class Demo:
     """Once open, it has `url`, `port`, `username`, `password` and `redis_url`."""
 
     def __init__(self, folder, command, env):
-        self.folder = folder
+        self.folder, self._command, self._env = folder, command, env
         self._log = folder / "output"
+        self._start()
+
+    def _start(self):
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                command,
+                self._command,
                 cwd=PROJECT,
-                env=environment(folder, **env),
+                env=environment(self.folder, **self._env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -81,6 +84,11 @@ class Demo:
                 if os.getsid(int(pid)) == self.process.pid and not state.startswith("Z"):
                     found.append(command)
         return found
+
+    def restart(self):
+        self.stop()
+        self._start()
+        self.wait_until_open()
 
     def stop(self):
         self.process.terminate()

@@ -30,16 +30,17 @@ def sql(statement, *parameters):
         return cursor.execute(statement, parameters).fetchall()
 
 
-def log_in(page, username, password):
-    page.goto("/admin/")
+def log_in(page, username, password, url=""):
+    page.goto(f"{url}/admin/")
     page.get_by_label("Username").fill(username)
     page.locator("#id_password").fill(password)
     page.get_by_role("button", name="Log in").click()
     page.wait_for_url("**/admin/")
 
 
-def lock_of_cart(visitor_cookie):
-    return f"demo_shop.cart:{uuid.UUID(visitor_cookie.partition(':')[0])}"
+def lock_of_cart(cookies):
+    (signed,) = (cookies[name] for name in cookies if name.startswith("demo_shop_visitor"))
+    return f"demo_shop.cart:{uuid.UUID(signed.partition(':')[0])}"
 
 
 def reference_in(path):

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 from django.contrib.sessions.backends.db import SessionStore
+from django.http import HttpResponse
 
 from django_distlock import distlock
 from django_distlock.inventory import ledger
@@ -17,7 +18,7 @@ def test_a_double_click_is_one_order(shopper, new_product):
     stock = new_product(10)
     shopper.add([(stock.sku, 2)])
     checkout = shopper.checkout_path()
-    name = lock_of_cart(shopper.cookies["demo_shop_visitor"])
+    name = lock_of_cart(shopper.cookies)
 
     with ThreadPoolExecutor() as pool, distlock(name):  # Both clicks are in before either runs.
         clicks = [pool.submit(shopper.submit, checkout, **EMAIL) for _ in range(2)]
@@ -122,12 +123,17 @@ def test_a_bad_address_orders_nothing(shopper, new_product):
     assert counters(stock) == (1, 0, 0)
 
 
-def test_an_order_takes_the_quantities_in_its_form(shopper, new_product):
+def test_quantities_that_the_total_did_not_count_are_saved_and_shown_first(shopper, new_product):
     stock = new_product(10)
     shopper.add([(stock.sku, 1)])
     checkout = shopper.checkout_path()
-    orders = {shopper.submit(checkout, sku=stock.sku, quantity=4, **EMAIL) for _ in range(2)}
-    assert orders == {f"/orders/{reference_in(checkout)}/"}
+    typed = {"sku": stock.sku, "quantity": 4} | EMAIL | key_on_cart_page(shopper)
+    for _ in range(2):  # A browser shows only the answer to a double click's second half.
+        page = shopper.post(checkout, data=typed, follow_redirects=True).text
+        assert "nothing was ordered" in page
+        assert "$10.00" in page
+    assert counters(stock) == (10, 0, 0)
+    shopper.place_order()
     assert counters(stock) == (6, 4, 0)
 
 
@@ -143,7 +149,10 @@ def test_reopening_the_answer_to_a_form_leads_to_the_cart(shopper, path):
     assert shopper.put(path).status_code == 405
 
 
-def test_a_cart_stored_by_the_released_version_is_still_its_visitors(demo, new_product, settings):
+@pytest.mark.parametrize("cookie", ["session", "visitor", "visitor_of_a_moved_folder"])
+def test_a_cart_stored_under_an_earlier_cookie_is_still_its_visitors(
+    demo, new_product, settings, cookie
+):
     stock, visitor = new_product(5), uuid.uuid4().hex
     columns = "demo_shop_cart (visitor, quantities, reference)"
     sql(f"INSERT INTO {columns} VALUES (%s, %s, %s)", visitor, f'{{"{stock.sku}": 2}}', visitor)
@@ -152,10 +161,16 @@ def test_a_cart_stored_by_the_released_version_is_still_its_visitors(demo, new_p
     session["visitor"] = visitor
     session.create()
 
+    name, earlier = f"demo_shop_{cookie}", HttpResponse()
+    earlier.set_signed_cookie(name, visitor)
+
     shopper = demo.shopper()
-    shopper.cookies["demo_shop_session"] = session.session_key
+    shopper.cookies[name] = (
+        session.session_key if cookie == "session" else earlier.cookies[name].value
+    )
     with shopper:
         session.delete()
+        del shopper.cookies[name]
         shopper.place_order()
 
     assert counters(stock) == (3, 2, 0)
@@ -188,7 +203,7 @@ def test_one_form_is_replayed_and_another_tabs_finds_the_order(shopper, new_prod
 
 def test_a_refused_order_keeps_what_was_typed(shopper, new_product):
     stock = new_product(2)
-    shopper.add([(stock.sku, 1)])
+    shopper.add([(stock.sku, 3)])
     typed = {"sku": stock.sku, "quantity": 3, "email": "typed@example.com"}
     refusal = shopper.post(shopper.checkout_path(), data=typed | key_on_cart_page(shopper))
     assert refusal.status_code == 409

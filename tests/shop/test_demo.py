@@ -8,6 +8,8 @@ import pytest
 import redis
 
 from tests.shop.demo import manage, running_demo
+from tests.shop.helpers import log_in
+from tests.support.browser import expect
 from tests.support.servers import RedisServer, find_program
 from tests.support.waiting import PATIENCE, wait_until
 
@@ -89,6 +91,31 @@ def test_a_busy_port_gets_a_clear_message(tmp_path):
     assert refused.returncode == 1
     assert f"Cannot listen on port {port}: address already in use." in refused.stderr
     assert "make demo PORT=N" in refused.stderr
+
+
+def test_two_demos_share_a_browser_and_a_deleted_product_stays_deleted(start, demo, browser):
+    second = start(running_demo())
+    page = start(browser.new_context(base_url=demo.url)).new_page()
+    log_in(page, demo.username, demo.password)
+    page.goto("/")
+    page.locator("#MUG").get_by_role("button").click()
+    page.get_by_role("link", name="Cart 1").click()
+
+    other = page.context.new_page()
+    log_in(other, second.username, second.password, second.url)
+    other.goto(f"{second.url}/admin/demo_shop/product/LAMP/delete/")
+    other.get_by_role("button", name="Yes").click()
+    expect(other.locator(".messagelist")).to_contain_text("deleted")
+
+    page.get_by_role("button", name="Place order").click()
+    expect(page.get_by_role("timer")).to_be_visible()
+    page.goto("/admin/")
+    expect(page.get_by_role("button", name="Log out")).to_be_visible()
+
+    second.restart()
+    with second.shopper() as shopper:
+        shelf = shopper.get("/").text
+    assert ("Stoneware mug" in shelf, "The last lamp" in shelf) == (True, False)
 
 
 def test_a_second_demo_cannot_share_the_database(demo):

@@ -28,6 +28,27 @@ def fill_cart(page, *stocks):
     page.reload()
 
 
+def lock_of(page):
+    return lock_of_cart({cookie["name"]: cookie["value"] for cookie in page.context.cookies()})
+
+
+def stop_animations(page):
+    page.context.new_cdp_session(page).send("Animation.setPlaybackRate", {"playbackRate": 0})
+
+
+def is_pressable(target, after):
+    """Whether a pointer reaches it at that many milliseconds. Call `stop_animations` first."""
+    return target.evaluate(
+        """(target, after) => {
+            for (const each of target.getAnimations()) each.currentTime = after;
+            target.scrollIntoView({ block: "center" });
+            const { x, y } = target.getBoundingClientRect();
+            return document.elementFromPoint(x + 8, y + 8) === target;
+        }""",
+        after,
+    )
+
+
 def second_click(page, target):
     """The second half of a double click lands on `target`. Return whether it took effect."""
     target.hover()
@@ -69,13 +90,90 @@ def test_a_double_click_does_not_reach_the_next_page_and_refund_asks(page, new_p
     assert counters(second) == (5, 0, 0)
 
 
-def test_a_new_page_ignores_a_tap_in_its_first_moment(page, stock):
-    """A finger's second tap is not reported as half of a double click."""
-    page.context.new_cdp_session(page).send("Animation.setPlaybackRate", {"playbackRate": 0})
+def test_a_slow_second_click_or_tap_presses_nothing_costly_on_the_next_page(page, stock):
+    """Neither is reported as half of a double click."""
+
+    def assert_waits(name):
+        target = button(page, name)
+        expect(target).to_be_visible()
+        page.wait_for_load_state()
+        assert [is_pressable(target, after) for after in (0, 800, 1400, 1600)] == [0, 0, 0, 1]
+
+    stop_animations(page)
     page.reload()
-    box = button(page, "Remove").bounding_box()
-    hit = page.evaluate("({x, y}) => document.elementFromPoint(x + 5, y + 5).tagName", box)
-    assert hit == "LI"
+    assert_waits("Remove")
+    assert [is_pressable(button(page, "Place order"), after) for after in (0, 600)] == [0, 1]
+    sql("UPDATE demo_shop_product SET price = 4 WHERE sku = %s", stock.sku)
+    button(page, "Place order").click()
+    expect(page.get_by_text("Your cart has changed")).to_be_visible()
+    assert_waits("Place order")
+    button(page, "Place order").click()
+    assert_waits("Cancel order")
+    assert_waits("Pay")
+    button(page, "Pay").click()
+    page.get_by_role("link", name="Refund order").press("Enter")
+    assert_waits("Yes, refund it")
+
+
+def test_quick_additions_all_reach_the_cart_but_a_second_tap_does_not(page, new_product):
+    first, second = new_product(5, "Teacup"), new_product(5, "Saucer")
+    stop_animations(page)
+    page.goto("/")
+    name = lock_of(page)
+    with distlock(name):  # All the clicks come before the first is answered.
+        for stock in (first, second):
+            add = page.locator(f"#{stock.sku} button")
+            assert is_pressable(add, after=0)
+            add.click(no_wait_after=True)
+            assert not is_pressable(add, after=300)
+        wait_for_waiters(name, 1)
+        page.get_by_role("link", name="Cart 0").click(no_wait_after=True)
+
+    expect(page.get_by_label("Quantity of Teacup")).to_have_value("1")
+    expect(page.get_by_label("Quantity of Saucer")).to_have_value("1")
+
+
+def test_a_change_made_offline_is_said_and_its_total_is_shown_before_ordering(page, stock):
+    page.context.set_offline(True)
+    page.get_by_label("Quantity").fill("5")
+    page.get_by_label("Quantity").blur()
+    expect(page.get_by_role("alert")).to_contain_text("may not be saved")
+    page.context.set_offline(False)
+
+    button(page, "Place order").click()
+    expect(page.get_by_text("nothing was ordered")).to_be_visible()
+    expect(page.locator("#total")).to_have_text("$12.50")
+    assert counters(stock) == (5, 0, 0)
+
+
+def test_an_addition_made_offline_is_said_and_can_be_repeated(page, new_product):
+    card = page.locator(f"#{new_product(5).sku}")
+    page.goto("/")
+    page.context.set_offline(True)
+    card.get_by_role("button").click()
+    expect(page.get_by_role("alert")).to_contain_text("may not be saved")
+    page.context.set_offline(False)
+
+    card.get_by_role("button").click()
+    expect(card).to_contain_text("1 in your cart")
+    expect(page.get_by_role("status")).to_have_text("Added to your cart.")
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_stale_sold_out_page_does_not_refill_a_cart_that_was_ordered(page, new_product):
+    stock = new_product(1)
+    fill_cart(page, stock, stock)
+    button(page, "Place order").click()
+    expect(page.locator("h1")).to_have_text("Sold out")
+    ledger.restock(stock.sku, 1)
+    other = page.context.new_page()
+    other.goto("/cart/")
+    button(other, "Place order").click()
+    expect(other.get_by_role("timer")).to_be_visible()
+
+    button(page, "Keep what is available").click()
+    expect(page.get_by_text("Your cart has changed")).to_be_visible()
+    expect(page.locator("h1")).to_have_text("Your cart is empty")
 
 
 def test_the_page_changes_when_the_time_is_up(page, stock):
@@ -100,10 +198,12 @@ def test_the_cart_and_orders_outlive_the_admins_login_and_logout(demo, page, sto
     button(admin, "Log out").click()
     expect(admin.locator("#content h1")).to_have_text("Logged out")
 
+    page.get_by_label("Send the receipt to").fill("me@example.org")
     button(page, "Place order").click()
     expect(page.locator("h1")).to_have_text("That page was out of date")
     page.get_by_role("link", name="Go back").click()
 
+    expect(page.get_by_label("Send the receipt to")).to_have_value("me@example.org")
     expect(page.get_by_label("Quantity of Teacup")).to_have_value("1")
     page.goto(order)
     expect(page.locator("h1 .badge")).to_have_text("Awaiting payment")
@@ -141,8 +241,7 @@ def test_keys_change_a_quantity_and_a_typed_one_is_ordered(page, stock):
     expect(quantity).to_be_focused()
     assert counters(stock) == (5, 0, 0)
 
-    cookies = {cookie["name"]: cookie["value"] for cookie in page.context.cookies()}
-    name = lock_of_cart(cookies["demo_shop_visitor"])
+    name = lock_of(page)
     with distlock(name):  # The click comes while the edit is still being saved.
         quantity.fill("4")
         quantity.blur()
@@ -218,6 +317,9 @@ def test_it_works_without_scripts(browser, demo, new_product):
         expect(page.locator("#total")).to_have_text("$5.00")
         expect(page.get_by_label("Send the receipt to")).to_have_value("me@example.org")
         page.get_by_label("Quantity").fill("3")
+        button(page, "Place order").press("Enter")
+        expect(page.locator("#total")).to_have_text("$7.50")
+        assert counters(stock) == (5, 0, 0)
         button(page, "Place order").press("Enter")
         expect(page.get_by_role("timer")).to_be_visible()
     assert counters(stock) == (2, 3, 0)

@@ -9,13 +9,14 @@ from typing import Any, NoReturn, TextIO
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
-from django.db import OperationalError, connection
+from django.db import OperationalError, connection, transaction
 
 from demo_shop import state
 from demo_shop.catalogue import stock_the_shop
 from demo_shop.launcher import services
 from demo_shop.launcher.processes import Supervisor
 from demo_shop.management.arguments import whole_number
+from demo_shop.models import Product
 
 USERNAME = "demo"
 
@@ -109,10 +110,12 @@ class Command(BaseCommand):
         except OperationalError as error:
             raise CommandError(f"Cannot use the database: {error}") from None
         call_command("migrate", verbosity=0)
-        stock_the_shop()
         password = state.secret("admin-password")[:16]
         rights = {"is_active": True, "is_staff": True, "is_superuser": True}
-        admin, _ = User.objects.update_or_create(username=USERNAME, defaults=rights)
+        with transaction.atomic():
+            admin, is_new = User.objects.update_or_create(username=USERNAME, defaults=rights)
+            if is_new and not Product.objects.exists():  # After that, the shelf is the admin's.
+                stock_the_shop()
         # Setting the same password again would sign the admin out.
         if not (admin.password and admin.check_password(password)):
             admin.set_password(password)

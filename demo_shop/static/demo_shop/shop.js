@@ -1,4 +1,4 @@
-// The shop works without this. It keeps pages up to date, and forgives a hurried hand.
+// The shop works without scripts. This one keeps pages up to date, and forgives a hurried hand.
 
 const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 
@@ -16,10 +16,10 @@ addEventListener("click", (event) => {
 history.replaceState(null, "");
 
 // A form that leads back to its own page keeps the reader's place.
-const place = `scroll:${location.pathname}`;
-addEventListener("submit", () => sessionStorage.setItem(place, scrollY));
-if (place in sessionStorage) scrollTo(0, sessionStorage.getItem(place));
-sessionStorage.clear();
+addEventListener("submit", () => (sessionStorage.place = `${location.pathname} ${scrollY}`));
+const [path, height] = sessionStorage.place?.split(" ") ?? [];
+if (path === location.pathname) scrollTo(0, height);
+sessionStorage.removeItem("place");
 
 const timer = document.querySelector("[data-seconds-left]");
 if (timer) {
@@ -45,51 +45,4 @@ if (holder) {
     setTimeout(refresh, 1000);
   };
   setTimeout(refresh, 1000);
-}
-
-// The cart is saved as it is edited, one request at a time, and its fields are left alone.
-const cart = document.getElementById("cart");
-if (cart) {
-  let saves = Promise.resolve();
-  let unsaved = 0;
-  const leave = (navigate) => new Promise(() => navigate()); // Never ends, so nothing follows it.
-
-  const save = async () => {
-    if (cart.querySelector("[name=quantity]:invalid")) return;
-    const body = new FormData(cart);
-    const response = await fetch(cart.dataset.save, { method: "POST", body, keepalive: true });
-    if (!response.ok) {
-      // Sent again as a plain form, it brings the page that says what is wrong.
-      cart.action = cart.dataset.save;
-      return leave(() => cart.submit());
-    }
-    const page = await parse(response);
-    const next = page.getElementById("cart");
-    if (!next) return leave(() => location.reload());
-    cart.action = next.action;
-    cart.elements.shown.value = next.elements.shown.value;
-    for (const part of document.querySelectorAll("[data-follows-cart]")) {
-      const fresh = page.getElementById(part.id); // A line set to zero has none.
-      if (fresh) part.replaceChildren(...fresh.childNodes);
-      else if (part.matches(".amount")) part.textContent = "$0.00";
-    }
-  };
-
-  cart.addEventListener("change", () => {
-    unsaved++;
-    saves = saves.then(save).catch(console.warn).then(() => unsaved--);
-  });
-
-  addEventListener("submit", (event) => {
-    if (!unsaved) return;
-    event.preventDefault();
-    saves.then(() => setTimeout(() => event.target.requestSubmit(event.submitter)));
-  });
-
-  // Enter in a quantity saves it. It must not place the order.
-  cart.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.target.name !== "quantity") return;
-    event.preventDefault();
-    if (event.target.reportValidity()) cart.dispatchEvent(new Event("change"));
-  });
 }
