@@ -9,14 +9,24 @@ class LockError(Exception):
 
 
 class LockBusy(LockError):
-    """Others held the lock for the whole wait. The body did not run."""
+    """Others held the lock for the whole wait. The body did not run.
 
-    def __init__(self, name: str, holder: str = "another caller") -> None:
+    When a rate refuses, ``retry_after`` is the seconds until there is room. Otherwise it is None.
+    """
+
+    retry_after: float | None = None
+
+    def __init__(
+        self, name: str, holder: str = "another caller", retry_after: float | None = None
+    ) -> None:
         super().__init__(name, holder)
         self.name = name
         self.holder = holder
+        self.retry_after = retry_after
 
     def __str__(self) -> str:
+        if self.retry_after is not None:
+            return f"{self.name!r} is over {self.holder}, and has room in {self.retry_after:g} s."
         return f"Lock {self.name!r} is held by {self.holder}."
 
 

@@ -1,3 +1,5 @@
+from math import ceil
+
 from django.http import HttpRequest, HttpResponse
 from django.utils.deprecation import MiddlewareMixin
 from django.utils.translation import gettext as _
@@ -17,6 +19,7 @@ class LockErrorMiddleware(MiddlewareMixin):
     """
 
     busy_status = 409
+    rate_status = 429
     lost_status = 409
     unavailable_status = 503
     name_too_long_status = 400
@@ -39,7 +42,12 @@ class LockErrorMiddleware(MiddlewareMixin):
         if isinstance(exception, NameTooLong):
             detail = _("A value in the request is too long.")
             return self._respond(request, self.name_too_long_status, "name_too_long", detail)
-        if isinstance(exception, LockBusy):
+        retry_after = self.retry_after
+        if isinstance(exception, LockBusy) and exception.retry_after is not None:
+            status, code = self.rate_status, "rate_limited"
+            detail = _("There have been too many requests. Try again later.")
+            retry_after = ceil(exception.retry_after)
+        elif isinstance(exception, LockBusy):
             status, code = self.busy_status, "lock_busy"
             detail = _("Another request is working on this. Try again in a moment.")
         elif isinstance(exception, LockLost) and exception.rolled_back:
@@ -56,7 +64,7 @@ class LockErrorMiddleware(MiddlewareMixin):
             detail = _("Only part of the request was done. Check before you repeat it.")
             return self._respond(request, status, "partly_done", detail)
         response = self._respond(request, status, code, detail)
-        response["Retry-After"] = str(self.retry_after)
+        response["Retry-After"] = str(retry_after)
         return response
 
     def _respond(self, request: HttpRequest, status: int, code: str, detail: str) -> HttpResponse:

@@ -1,9 +1,15 @@
-import time
 from contextlib import nullcontext, suppress
 
 from django.db import Error, connections, models, router, transaction
 
+from django_distlock._support.database_time import EpochNow
+
 __all__: list[str] = []
+
+
+class _NoRows(models.Manager[models.Model]):
+    def get_queryset(self) -> models.QuerySet[models.Model]:
+        return super().get_queryset().none()
 
 
 class Fence(models.Model):
@@ -42,6 +48,15 @@ class OnceRecord(models.Model):
 class WaitingCall(models.Model):
     """A task's call that waits for its turn, or lately did. See ``celery/_backlog.py``."""
 
+    # How a line's name begins, by what its calls wait for.
+    LINES = {
+        "limit": "task-limit:",
+        "twin": "task:",
+        "rate": "task-rate:",
+        "debounce": "task-burst:",
+        "sending": "task-commit:",
+    }
+
     key = models.CharField(max_length=64, unique=True)  # The same for each copy of its message.
     task_name = models.CharField(max_length=255)
     task_id = models.TextField()
@@ -55,15 +70,28 @@ class WaitingCall(models.Model):
     content_encoding = models.CharField(max_length=255)
     wakings = models.PositiveIntegerField(default=0)  # Copies sent since it last had to wait.
     ticket = models.CharField(max_length=32, default="")  # Of the copy that ended the wait.
-    # Seconds since the epoch.
+    # Seconds since the epoch, on the database's clock.
     wake_after = models.FloatField(default=0)
     forget_after = models.FloatField(null=True)
+    # Processes on 0.2 insert rows without these.
+    since = models.FloatField(null=True)
+    call = models.CharField(max_length=255, db_default="")  # Its arguments, as Celery masks them.
+    rate = models.CharField(max_length=255, db_default="")
+    # Set while twins can join it.
+    burst = models.CharField(max_length=64, null=True, unique=True)  # noqa: DJ001
+
+    objects = models.Manager["WaitingCall"]()
+    dumped = _NoRows()  # Or the calls would run in every copy of the database.
 
     class Meta:
         db_table = "django_distlock_waiting_call"
-        default_permissions = ()
+        base_manager_name = default_manager_name = "dumped"
+        default_permissions = ("view",)
+        permissions = [("cancel_waitingcall", "Can cancel a waiting call")]
         indexes = [
             models.Index(fields=["line", "id"], name="distlock_waiting_line"),
+            models.Index(fields=["line", "run", "id"], name="distlock_waiting_twins"),
+            models.Index(fields=["line", "rate"], name="distlock_waiting_rate"),
             models.Index(fields=["run", "line"], name="distlock_waiting_run"),
             models.Index(fields=["forget_after"], name="distlock_waiting_forget"),
         ]
@@ -71,13 +99,25 @@ class WaitingCall(models.Model):
     def __str__(self) -> str:
         return f"{self.task_name}[{self.task_id}]"
 
-    # These two are here because the admin and ``prune`` must work without Celery.
+    # These are here because the admin and the commands must work without Celery.
+
+    @property
+    def waits_for(self) -> str:
+        return next((what for what, start in self.LINES.items() if self.line.startswith(start)), "")
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.ticket.startswith("cancelled")
+
+    @classmethod
+    def waiting(cls) -> "models.QuerySet[WaitingCall]":
+        return cls.objects.using(router.db_for_write(cls)).filter(line__gt="", ticket="")
 
     @classmethod
     def count_by_line(cls) -> dict[str, int]:
         """How many calls wait for each lock. Empty if the table cannot be read."""
         using = router.db_for_write(cls)
-        waiting = cls.objects.using(using).filter(line__gt="").values_list("line")
+        waiting = cls.waiting().values_list("line")
         # A failure must not break a request's transaction.
         savepoint = transaction.atomic(using) if connections[using].in_atomic_block else None
         with suppress(Error), savepoint or nullcontext():
@@ -87,15 +127,10 @@ class WaitingCall(models.Model):
     @classmethod
     def delete_started(cls, using: str) -> int:
         """Delete the rows whose wait ended too long ago for a copy to matter, and count them."""
-        old, deleted = cls.objects.using(using).filter(forget_after__lt=time.time()), 0
+        old, deleted = cls.objects.using(using).filter(forget_after__lt=EpochNow()), 0
         while batch := list(old.values_list("id", flat=True)[:500]):
             deleted += old.filter(id__in=batch).delete()[0]
         return deleted
-
-
-class _NoRows(models.Manager[models.Model]):
-    def get_queryset(self) -> models.QuerySet[models.Model]:
-        return super().get_queryset().none()
 
 
 class LockRow(models.Model):

@@ -57,6 +57,7 @@ class _Distlock:
         refresh: Reload the locked instances on entry.
         shared: Take a read lock, which other readers can join.
         limit: Let this many hold the lock at once.
+        rate: Hold nothing, and admit this many entries in any window, such as "10/s".
         scoped: False gives one lock to all tenants, where the SCOPE setting would give one each.
             A row has one lock for all, unless this is True.
         label: A fixed name for metrics. By default, the template or the name up to a colon.
@@ -109,6 +110,8 @@ class _Distlock:
             TypeError: The queryset's rows cannot be read again one by one.
             LockError: As ``distlock`` does, but never ``LockBusy``.
         """
+        if options.get("rate") is not None:
+            raise TypeError("A rate is never held, so it cannot keep others off a row.")
         return FirstFree(queryset, options)
 
     def resume(
@@ -126,8 +129,8 @@ class _Distlock:
             LockLost: On entry, if the lease has ended or has been resumed already.
             ValueError: It is not a whole handle.
         """
-        if options.keys() & {"shared", "limit"}:
-            raise TypeError("A resumed lease keeps its kind, so it takes no shared= or limit=.")
+        if options.keys() & {"shared", "limit", "rate"}:
+            raise TypeError("A resumed lease keeps its kind: it takes no shared=, limit= or rate=.")
         require_flags(keep_on_error=keep_on_error)
         detached = Detached(handle)
         parsed = distlock_options(**detached.keywords | options)

@@ -9,10 +9,10 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db.models import Model
 
 from django_distlock._leases.io import ASYNCIO, BLOCKING, finish
-from django_distlock._lock.block import Block
 from django_distlock._lock.name_templates import NameTemplate, bind, signature_of, view_class_of
 from django_distlock._lock.names import flatten, name_of
 from django_distlock._lock.options import LONGEST_NOTE, Options
+from django_distlock._lock.pacing import block_for
 from django_distlock._lock.request import Request
 from django_distlock.exceptions import LockBusy
 
@@ -104,7 +104,7 @@ def _title_of(function: Any, original: Any) -> str:
 
 def _wrap_sync(function: Any, recipe: _Recipe, on_busy: Callable[..., Any] | None) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        block = Block(BLOCKING, recipe.request(args, kwargs))
+        block = block_for(BLOCKING, recipe.request(args, kwargs))
         try:
             finish(block.enter())
         except LockBusy:
@@ -128,7 +128,7 @@ def _wrap_async(function: Any, recipe: _Recipe, on_busy: Callable[..., Any] | No
             request = recipe.request(args, kwargs)
         except SynchronousOnlyOperation:  # The name needs a query, as request.user does.
             request = await sync_to_async(recipe.request)(args, kwargs)
-        block = Block(ASYNCIO, request)
+        block = block_for(ASYNCIO, request)
         try:
             await block.enter()
         except LockBusy:

@@ -7,6 +7,7 @@ from weakref import ref
 
 from django_distlock._leases.actors import Actor, current_actor
 from django_distlock._lock.block import Block
+from django_distlock._lock.pacing import RateBlock
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -18,7 +19,7 @@ FrameId = tuple[int, int] | None
 class OpenBlock:
     frame: FrameId
     actor: ref[Actor]
-    block: Block | None  # None for an attempt that found the lock busy.
+    block: Block | RateBlock | None  # None for an attempt that found the lock busy.
 
 
 def identify(frame: FrameType) -> FrameId:
@@ -27,7 +28,7 @@ def identify(frame: FrameType) -> FrameId:
     return (id(frame), id(code)) if code.co_flags & _RESUMABLE else None
 
 
-def pop_entry(entries: list[OpenBlock], frame: FrameType) -> Block | None:
+def pop_entry(entries: list[OpenBlock], frame: FrameType) -> Block | RateBlock | None:
     latest_first = entries[::-1]
     entry = latest_first[0] if len(latest_first) == 1 else _match(latest_first, identify(frame))
     entries.remove(entry)

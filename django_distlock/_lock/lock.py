@@ -12,7 +12,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django_distlock._leases.actors import running_loop
 from django_distlock._leases.io import ASYNCIO, BLOCKING, IO, finish
 from django_distlock._leases.service import current_service
-from django_distlock._lock.block import Block, give_back
+from django_distlock._lock.block import give_back
 from django_distlock._lock.decorator import decorate
 from django_distlock._lock.entries import FrameId, OpenBlock, identify, pop_entry
 from django_distlock._lock.handles import Detached
@@ -20,6 +20,7 @@ from django_distlock._lock.holds import find_hold
 from django_distlock._lock.lease import Lease
 from django_distlock._lock.names import name_of
 from django_distlock._lock.options import Options
+from django_distlock._lock.pacing import block_for
 from django_distlock._lock.request import Request, Source
 from django_distlock._lock.scopes import final_names
 from django_distlock._stores.base import unwrap
@@ -76,7 +77,7 @@ class Enterable(Generic[Given]):
 
     async def _enter(self, io: IO, site: str, frame: FrameId) -> Given:
         request = self._request(site) if io.blocking else await _naming(io, self._request, site)
-        block: Any = Block(io, request)
+        block: Any = block_for(io, request)
         try:
             lease: Any = await block.enter()
         except LockBusy:
@@ -135,10 +136,15 @@ class Lock(Enterable[Lease]):
 
     def owned(self) -> bool:
         """Whether this thread or task holds all of the names, in a block or for a commit."""
+        self._refuse_rate()
         # An event loop cannot ask the database for a key's stored spelling.
         names = final_names(self._names, self._options.scoped) if running_loop() else None
         holds = map(find_hold, names if names and not self._detached else self._final_names())
         return all(hold and not hold.grant.lost for hold in holds)
+
+    def _refuse_rate(self) -> None:
+        if self._options.rate:
+            raise TypeError("A rate is never held. Use a with block, attempt() or a decorator.")
 
     def _final_names(self) -> Sequence[str]:
         return self._request("").names
@@ -153,10 +159,12 @@ class Lock(Enterable[Lease]):
         return Request.for_targets(self._names, self._targets, self._options, site)
 
     async def _locked(self, io: IO) -> bool:
+        self._refuse_rate()
         questions = [IsHeld(name) for name in await _naming(io, self._final_names)]
         return any(map(unwrap, await io.execute(current_service().client, questions)))
 
     async def _acquire(self, io: IO, site: str) -> Lease:
+        self._refuse_rate()
         options = self._options
         if options.atomic or options.refresh:
             raise TypeError("atomic=True and refresh=True need a with block or a decorator.")

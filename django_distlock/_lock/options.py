@@ -10,6 +10,7 @@ from django.utils.functional import Promise
 from django_distlock._lock.names import Targets
 from django_distlock._stores.records import Kind
 from django_distlock._support.durations import Duration, seconds
+from django_distlock._support.rates import Rate, parse_rate
 
 LONGEST_LABEL = 200
 LONGEST_NOTE = 500
@@ -34,6 +35,7 @@ class Keywords(TypedDict, total=False):
     refresh: bool
     shared: bool
     limit: int | None
+    rate: str | None
     scoped: bool
     label: str | None
     note: str | None
@@ -59,6 +61,7 @@ class Options:
     note: str
     key: Callable[..., Targets] | None
     on_busy: Callable[..., Any] | None
+    rate: Rate | None
     keep_on_error: bool = False
 
 
@@ -75,6 +78,7 @@ def distlock_options(
     refresh: bool = False,
     shared: bool = False,
     limit: int | None = None,
+    rate: str | None = None,
     scoped: bool | Default = Default.SETTING,
     label: str | None = None,
     note: str | None = None,
@@ -84,6 +88,14 @@ def distlock_options(
     require_flags(renew=renew, atomic=atomic, refresh=refresh, shared=shared)
     if until_commit is not None:
         require_flags(until_commit=until_commit)
+    if rate is not None:
+        flags = {"shared": shared, "atomic": atomic, "refresh": refresh, "renew": not renew}
+        terms = {"limit": limit, "cooldown": cooldown, "ttl": ttl, "max_hold": max_hold}
+        for option, value in (flags | terms | {"until_commit": until_commit}).items():
+            if value is not None and value is not False:
+                raise ValueError(
+                    f"A rate is never held, so it takes no {option}=. Nest a lock and a rate."
+                )
     if limit is not None and checked_limit(limit, "limit must be") > 1 and shared:
         raise ValueError("A lock is either shared or has a limit, not both.")
     alone = not shared and limit in (None, 1)
@@ -117,6 +129,7 @@ def distlock_options(
         "" if note is None else _note(note),
         key,
         on_busy,
+        None if rate is None else parse_rate(rate),
     )
 
 

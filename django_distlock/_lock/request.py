@@ -52,7 +52,9 @@ class Request:
         self._thread = actor.get_name() if isinstance(actor, Task) else actor.name
         self._site = site
         self._details = {"note": options.note} | details if options.note else details
-        self._give_up_at = inf if wait is None else self.service.client.clock.now() + wait
+        if options.rate:
+            self._details["rate"] = options.rate.text
+        self.give_up_at = inf if wait is None else self.service.client.clock.now() + wait
 
     @classmethod
     def for_targets(
@@ -70,7 +72,7 @@ class Request:
     def obtain(self, io: IO, name: str) -> Coroutine[Any, Any, Grant]:
         if self.source:
             return self.source(io, self, name)
-        return acquire(io, self.service, name, self.terms(io, name), self._give_up_at)
+        return acquire(io, self.service, name, self.terms(io, name), self.give_up_at)
 
     def terms(self, io: IO, name: str) -> Terms:
         options, ttl, pid = self.options, self.ttl, self.service.client.runtime.pid

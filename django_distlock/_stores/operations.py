@@ -16,6 +16,8 @@ SILENCE = 1.5
 # A queued task's claim is the name of its run with this at the end.
 CLAIM_SUFFIX = ":queued"
 
+RATE_OWNER = "rate"
+
 MessageState = Literal["waiting", "finishing", "finished"]
 Unstarted = Literal["busy", "finishing", "finished"]
 
@@ -43,6 +45,11 @@ class Rival(NamedTuple):
     state: Literal["queued", "running"]
     owner: str
     holder: Holder
+
+
+class NoRoom(NamedTuple):
+    room_in: float  # If those ahead all take their turns.
+    has_queued: bool
 
 
 @dataclass(slots=True)
@@ -202,8 +209,28 @@ class ReadMark:
     message: str
 
 
+@dataclass(slots=True)
+class Admit:
+    """Counts an entry under a rate. Replies with a token or ``NoRoom``.
+
+    The entry counts for ``grace`` and then ``window``, and asking again restarts that. Room is
+    kept for those who have queued, in order. One lease, of ``RATE_OWNER``, stands for all the
+    entries, which end with it.
+    """
+
+    name: str
+    owner: str
+    place: str  # Its id in the queue.
+    count: int
+    window: float
+    grace: float  # 0 only queues, for someone who will come with that place.
+    patience: float  # It queues if there is room this soon, and otherwise leaves the queue.
+    nap: float  # It will ask again this soon at the latest.
+    description: Description
+
+
 Operation = (
     (Acquire | CheckIn | Release | Renew | Confirm | Transfer | Report | RaiseToken | Evict)
     | (IsHeld | ListNames | ListHolders | ListWaiters)
-    | (Claim | Start | Mark | ReadMark)
+    | (Claim | Start | Mark | ReadMark | Admit)
 )

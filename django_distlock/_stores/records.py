@@ -66,6 +66,8 @@ class Caller:
     task_id: str
     call: str = field(repr=False)  # A task's arguments, for the admin and never for a log.
     cooldown: bool
+    rate: str = ""  # Such as "10/s", on the one record that stands for a rate's entries.
+    _resending: str = field(default="", repr=False)  # How to send a queued call's stand-in.
 
     def describe(self) -> str:
         note = f", {self.note!r}" if self.note else ""
@@ -169,6 +171,7 @@ def _fields_of(description: Description) -> dict[str, Any]:
     details = json.loads(description.details)
     texts = ("label", "note", "host", "thread", "site", "task_name", "task_id", "call")
     fields = {"kind": description.kind, "pid": details["pid"], "cooldown": "cooldown" in details}
+    fields |= {"rate": details.get("rate", ""), "_resending": details.get("resending", "")}
     return fields | {key: details.get(key, "") for key in texts}
 
 

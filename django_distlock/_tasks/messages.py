@@ -1,10 +1,11 @@
 """What a unique task keeps in the store: a claim while queued, a lease while it runs, a marker."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from django_distlock._leases.service import ask
 from django_distlock._stores import operations as op
-from django_distlock._stores.records import Description
+from django_distlock._stores.records import Description, Holder
 from django_distlock._tasks.store import mark, marks
 
 _SENDING = "sending:"
@@ -13,8 +14,16 @@ _QUEUED = "queued:"
 
 class Twin(NamedTuple):
     state: Literal["sending", "queued", "running", "cooling"]
-    task_id: str
     owner: str
+    holder: Holder
+
+    @property
+    def task_id(self) -> str:
+        return self.holder.task_id
+
+    def is_overdue(self, patience: float) -> bool:
+        """Whether it is queued, and nobody has sent it or held its message for this long."""
+        return self.state == "queued" and self.holder.ttl - self.holder.expires_in >= patience
 
 
 class Message:
@@ -37,7 +46,7 @@ class Message:
         (rival,) = ask(op.Claim(self.name, self._sending_owner, life, sender, yield_to_run))
         if not rival:
             return None
-        twin = Twin(rival.state, rival.holder.task_id, rival.owner)
+        twin = Twin(*rival)
         if rival.owner.startswith(_SENDING):
             return twin._replace(state="sending")
         return twin._replace(state="cooling") if rival.holder.cooldown else twin
@@ -47,9 +56,21 @@ class Message:
         owner = _QUEUED + identity if identity else self._queued_owner
         return op.Transfer(self._claim_name, self._sending_owner, owner, life, holder)
 
+    def restart(self, holder: Description, life: float, twin: Twin | None = None) -> op.Transfer:
+        """Of a twin's claim, or else of this one while it is being sent."""
+        owner = twin.owner if twin else self._sending_owner
+        return op.Transfer(self._claim_name, owner, owner, life, holder)
+
+    def claim_again(self, holder: Description, life: float) -> None:
+        """For a message that has given up its claim for a run, and must wait after all."""
+        ask(op.Claim(self.name, self._queued_owner, life, holder, False))
+
     def drop_claim(self, twin: Twin | None = None) -> None:
+        ask(*self.releases(twin))
+
+    def releases(self, twin: Twin | None = None) -> list[op.Release]:
         owners = [twin.owner] if twin else [self._sending_owner, self._queued_owner]
-        ask(*(op.Release(self._claim_name, owner) for owner in owners))
+        return [op.Release(self._claim_name, owner) for owner in owners]
 
     def evict_claim(self) -> None:
         """Drop the claim that may be this message's, where its sender did not know its id.
@@ -71,3 +92,7 @@ class Message:
 
     def has_run(self) -> bool:
         return marks([self.name], self._marker) == ["finished"]
+
+
+def drop_claims(messages: Iterable[Message]) -> None:
+    ask(*(release for message in messages for release in message.releases()))

@@ -1,7 +1,8 @@
 """The locks that a task runs under: its own, and a place under its limit if it has one."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +17,25 @@ from django_distlock._stores.operations import Unstarted
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import Details, Policy
 from django_distlock.exceptions import LockBusy
+
+# A list for each run, which is emptied at its end, since an asyncio task can outlive it.
+_enclosing: ContextVar[tuple[list[str], ...]] = ContextVar("distlock_runs", default=())
+
+
+@contextmanager
+def inside_run(name: str) -> Iterator[None]:
+    """Unlike the run's lock, this passes to the asyncio tasks that the body starts."""
+    names = [name]
+    previous = _enclosing.set((*_enclosing.get(), names))
+    try:
+        yield
+    finally:
+        names.clear()
+        _enclosing.reset(previous)
+
+
+def is_inside_run(name: str) -> bool:
+    return [name] in _enclosing.get()
 
 
 class TaskLock(AdapterLock):
@@ -36,6 +56,7 @@ class Run:
     def __init__(self, locks: Sequence[TaskLock]) -> None:
         with ExitStack() as blocks:
             self.lease = [blocks.enter_context(lock) for lock in locks][-1]
+            blocks.enter_context(inside_run(locks[-1].name))
             self.blocks = blocks.pop_all()
 
 
@@ -45,6 +66,7 @@ def start_run(
     """Take the locks, the last in exchange for the claim, or say why not.
 
     ``is_due`` has the last word. It is asked outside the blocks, as its writes are not the run's.
+    It may raise ``LockBusy``.
     """
     *places, own = [lock._request() for lock in locks]
     terms, grants = own.terms(BLOCKING, message.name), list[Grant]()

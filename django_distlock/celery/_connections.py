@@ -1,40 +1,50 @@
-"""A worker's connections to the table of waiting calls, kept from one message to the next.
+"""Connections of our own to the table of waiting calls, kept for a few seconds.
 
 Celery closes Django's connections around each task, and to connect costs several times as much
-as to park or wake a call. The sweep closes these, so a worker with no backlog keeps none.
+as to park or wake a call. A sender needs one to stay out of its caller's transaction.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 
 from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+
+from django_distlock._support.clock import monotonic
+from django_distlock._support.threads import Timer
+
+_KEPT_FOR = 5.0
 
 # Keeps a forked child from collecting its parent's, which some drivers would close for both.
 _open: set[BaseDatabaseWrapper] = set()
 
 
-class KeptConnections:
+def is_in_transaction(connection: BaseDatabaseWrapper) -> bool:
+    return connection.in_atomic_block or bool(connection.connection and not connection.autocommit)
+
+
+class KeptConnections(Timer):
     is_on = False  # Only in a process that sweeps.
 
     def __init__(self) -> None:
+        super().__init__()
         self._idle: defaultdict[str, list[BaseDatabaseWrapper]] = defaultdict(list)
 
     @contextmanager
     def standing_in(self, alias: str) -> Iterator[None]:
-        """In the block, a kept connection takes the place of this thread's own."""
+        """In the block, a kept connection takes the place of this thread's own, if that helps."""
         own = connections[alias]
-        # SQLite opens quickly and may be in memory, and a pool's places belong to the tasks.
-        if not self.is_on or own.vendor == "sqlite" or own.settings_dict["OPTIONS"].get("pool"):
+        is_needed = self.is_on or is_in_transaction(own) or not own.settings_dict["AUTOCOMMIT"]
+        # SQLite opens quickly, may be in memory, and has room for one writer.
+        if own.vendor == "sqlite" or not is_needed or own in _open:
             yield
             return
         try:
             connection = self._idle[alias].pop()
         except IndexError:
-            connection = connections.create_connection(alias)
-            connection.inc_thread_sharing()
-            _open.add(connection)
+            connection = _connect(alias)
         try:
             connections[alias] = connection
             yield
@@ -45,12 +55,30 @@ class KeptConnections:
         finally:
             connections[alias] = own
         self._idle[alias].append(connection)
+        self.wake_by(monotonic() + _KEPT_FOR)
+
+    def tick(self) -> float:
+        self.close_idle()
+        return inf
 
     def close_idle(self) -> None:
         for idle in list(self._idle.values()):
             with suppress(IndexError):
                 while True:
                     _close(idle.pop())
+
+
+def _connect(alias: str) -> BaseDatabaseWrapper:
+    connection = connections.create_connection(alias)
+    options = dict(connection.settings_dict["OPTIONS"])
+    # A pool's places belong to the caller, and an idle worker must not fill one.
+    pool = options.get("pool")
+    if pool and not (isinstance(pool, dict) and "connection_class" in pool):
+        del options["pool"]
+    connection.settings_dict = connection.settings_dict | {"OPTIONS": options, "AUTOCOMMIT": True}
+    connection.inc_thread_sharing()
+    _open.add(connection)
+    return connection
 
 
 def _close(connection: BaseDatabaseWrapper) -> None:

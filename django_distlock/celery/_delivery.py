@@ -4,6 +4,7 @@ import os
 import random
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 from celery import states
@@ -42,10 +43,12 @@ class Delivery:
             run = self._enter()
             with run.blocks:
                 self._announce_start()
+                if turn := self._arrival.turn:
+                    with tolerating_outage(self._message.name):
+                        turn.take(wait=inf)  # The steps since it was admitted may have been slow.
                 return self._run_marked(body, run.lease)
         finally:
-            arrival = self._arrival
-            arrival.waker.make_way(arrival.locks, has_waited=bool(arrival.ticket))
+            self._arrival.make_way()
 
     def mark_finished(self) -> None:
         with tolerating_outage(self._message.name):
@@ -94,11 +97,11 @@ class Delivery:
         longest = min(self._policy.lease / 3, _LONGEST_DEFERRAL)
         delay = min(_FIRST_DEFERRAL * 2 ** min(self._arrival.deferrals, 10), longest)
         try:
-            options = self._arrival.options()
-            options["headers"][_headers.DEFERRALS] = self._arrival.deferrals + 1
+            headers: dict[str, Any] = {_headers.DEFERRALS: self._arrival.deferrals + 1}
             if ticket := self._arrival.ticket:
-                options["headers"][_headers.TICKET] = f"{self._arrival.key}:{ticket}"
-            _copies.defer(self._task, self._context, options, delay * random.uniform(0.5, 1))
+                headers[_headers.TICKET] = f"{self._arrival.key}:{ticket}"
+            call = self._arrival.call().but(headers, countdown=delay * random.uniform(0.5, 1))
+            _copies.publish(self._task.app, self._task.name, call)
         except Exception as error:
             # The message may be acknowledged already, so this worker has the only copy.
             logger.warning("%s waits here, as it cannot be sent again: %s", self._title(), error)
@@ -109,18 +112,12 @@ class Delivery:
 
     def _announce_start(self) -> None:
         task, context = self._task, self._context
-        if not task.acks_late and self._may_have_copies():
-            self.mark_finished()  # At most once, so it is spent as soon as it starts.
+        if not task.acks_late:
+            # At most once, so it is spent. Any message may have a stand-in, or come twice.
+            self.mark_finished()
         if task._tracks_start and self._stores_result():
             where = {"pid": os.getpid(), "hostname": context.hostname}
             task.backend.store_result(context.id, where, states.STARTED, request=context)
-
-    def _may_have_copies(self) -> bool:
-        """Most messages are acknowledged too soon for that, and need leave nothing in the store."""
-        if self._context.eta or self._arrival.ticket or self._arrival.is_repeat:
-            return True
-        age = time.time() - float(self._arrival.sent)
-        return age > _copies.visibility_timeout(self._task.app) / 2
 
     def _run_marked(self, body: Callable[[Lease], Any], lease: Lease) -> Any:
         try:

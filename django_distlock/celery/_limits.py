@@ -1,34 +1,50 @@
-"""``concurrency``: a counted lock for each group and key, of which a run holds one place."""
+"""``concurrency`` and ``rate``: a counted lock or a rate, for each group and key."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from django_distlock._lock.options import checked_limit
+from django_distlock._support.rates import parse_rate
+from django_distlock._tasks.paces import Pace
 from django_distlock._tasks.policy import Details, Names, Policy, digest_of
 from django_distlock._tasks.runs import TaskLock
 
 Concurrency = int | Callable[..., int]
 
-_LONGEST_GROUP = 200
+_LONGEST_GROUP = {"concurrency": 200, "rate": 180}  # So that it fits in a column.
 
 
-class Limit:
-    def __init__(
-        self, policy: Policy, concurrency: Concurrency, on: Names | None, group: str | None
-    ) -> None:
+class _Grouped:
+    def __init__(self, policy: Policy, option: str, on: Names | None, group: str | None) -> None:
         self._policy = policy
-        self._concurrency = concurrency
-        self._on = policy.argument_names("concurrency_on", () if on is None else on)
-        self._group = policy.task_name if group is None else _checked_group(group)
-        if callable(concurrency):
-            _require_same_arguments(concurrency, policy)
-        else:
-            checked_limit(concurrency, "concurrency must be a function or")
+        self._on = policy.argument_names(f"{option}_on", () if on is None else on)
+        self._group = policy.task_name if group is None else _checked_group(option, group)
 
     def digest(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
         """Of the values alone, since the tasks of a group may name their arguments differently."""
         return digest_of(self._policy.values(self._on, args, kwargs))
+
+
+class TaskRate(_Grouped):
+    def __init__(self, policy: Policy, rate: str, on: Names | None, group: str | None) -> None:
+        super().__init__(policy, "rate", on, group)
+        self._rate = parse_rate(rate)
+
+    def pace(self, digest: str) -> Pace:
+        return Pace(f"task-rate:{self._group}:{digest}", self._rate)
+
+
+class Limit(_Grouped):
+    def __init__(
+        self, policy: Policy, concurrency: Concurrency, on: Names | None, group: str | None
+    ) -> None:
+        super().__init__(policy, "concurrency", on, group)
+        self._concurrency = concurrency
+        if callable(concurrency):
+            _require_same_arguments(concurrency, policy)
+        else:
+            checked_limit(concurrency, "concurrency must be a function or")
 
     def name(self, digest: str) -> str:
         return f"task-limit:{self._group}:{digest}"
@@ -43,22 +59,19 @@ class Limit:
         return TaskLock(self._policy, self.name(digest), details, kind="counted", limit=number)
 
 
-def limit_from(
-    policy: Policy, concurrency: Concurrency | None, on: Names | None, group: str | None
-) -> Limit | None:
-    if concurrency is not None:
-        return Limit(policy, concurrency, on, group)
-    if on is not None or group is not None:
-        option = "concurrency_group" if on is None else "concurrency_on"
-        raise ValueError(f"{option} needs concurrency, which {policy.task_name} does not set.")
-    return None
+def is_set(policy: Policy, option: str, value: object, on: object, group: object) -> bool:
+    if value is None and (on is not None or group is not None):
+        needless = f"{option}_group" if on is None else f"{option}_on"
+        raise ValueError(f"{needless} needs {option}, which {policy.task_name} does not set.")
+    return value is not None
 
 
-def _checked_group(group: object) -> str:
+def _checked_group(option: str, group: object) -> str:
     if not isinstance(group, str):
-        raise TypeError(f"concurrency_group must be text, not {group!r}.")
-    if not (1 <= len(group) <= _LONGEST_GROUP and group.isprintable()):
-        raise ValueError(f"concurrency_group must be 1 to {_LONGEST_GROUP} printable characters.")
+        raise TypeError(f"{option}_group must be text, not {group!r}.")
+    longest = _LONGEST_GROUP[option]
+    if not (1 <= len(group) <= longest and group.isprintable()):
+        raise ValueError(f"{option}_group must be 1 to {longest} printable characters.")
     return group[:]
 
 

@@ -2,40 +2,62 @@
 
 Celery only broadcasts a revocation, and a worker acts on it when the message is due. So the
 revoking process also leaves a mark in the store. The next sender finds it there, and so does a
-worker that was started after the broadcast, when a waiting call's turn comes.
+worker that was started after the broadcast.
 """
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
-from celery import states
-from celery.backends.base import DisabledBackend
-from celery.backends.rpc import RPCBackend
-
-from django_distlock._patches.celery import after_revoke
-from django_distlock._tasks.messages import Twin
+from django_distlock._support.database_time import EpochNow
+from django_distlock._tasks.messages import Message
 from django_distlock._tasks.store import mark, marks, tolerating_outage
+from django_distlock.celery import _backlog, _copies
 
 _MEMORY = 3 * 3600  # As long as a worker's.
-
-
-def is_void(task: Any, twin: Twin) -> bool:
-    if twin.state == "cooling":
-        return False
-    if is_revoked(twin.task_id):
-        return True
-    # For a revocation from outside the project, such as Flower's.
-    if twin.state == "running" or isinstance(task.backend, (DisabledBackend, RPCBackend)):
-        return False
-    return bool(task.backend.get_state(twin.task_id) == states.REVOKED)
+_BATCH = 200
+_SECONDS_TO_REPORT = 10
 
 
 def is_revoked(task_id: str) -> bool:
-    return any(marks([f"task-revoked:{task_id}"], "revoked"))
+    return any(marks([_name(task_id)], "revoked"))
 
 
-def _mark_revoked(task_ids: list[str]) -> None:
+def mark_revoked(task_ids: Collection[str], *, has_left_the_table: bool = True) -> None:
     with tolerating_outage("revoked calls"):
-        mark((f"task-revoked:{each}" for each in task_ids), "revoked", "finished", _MEMORY)
+        state: Any = "finished" if has_left_the_table else "finishing"
+        mark(map(_name, task_ids), "revoked", state, _MEMORY)
 
 
-after_revoke(_mark_revoked)
+def still_in_the_table(task_ids: Collection[str]) -> list[str]:
+    """Those that may be, since no process has said that it removed them."""
+    with tolerating_outage("revoked calls"):
+        states = marks(map(_name, task_ids), "revoked")
+        return [each for each, state in zip(task_ids, states, strict=True) if state != "finished"]
+    return list(task_ids)
+
+
+def report_cancelled(app: Any, memory: float) -> bool:
+    """Store REVOKED for some cancelled calls, which fails their chords. True if more may wait."""
+    with _backlog.table(apart=True) as calls:
+        due = calls.filter(line=_backlog.CANCELLED, wake_after__lte=EpochNow())
+        ids = list(due.filter(task_name__in=list(app.tasks)).values_list("id", flat=True)[:_BATCH])
+    for row_id in ids:
+        with _backlog.table(apart=True) as calls:
+            is_ours = due.filter(id=row_id).update(wake_after=EpochNow() + _SECONDS_TO_REPORT)
+            row = calls.filter(id=row_id).first() if is_ours else None
+        if not row:
+            continue
+        task, context = app.tasks[row.task_name], None
+        with suppress(_copies.Unsendable):
+            context = _copies.context_of(_copies.read(app, row))
+        is_stored = not (task.ignore_result or (context and context.ignore_result))
+        task.backend.mark_as_revoked(row.task_id, "revoked", context, store_result=is_stored)
+        Message(row.run, row.identity).drop_claim()
+        with _backlog.table(apart=True) as calls:
+            calls.filter(id=row_id).update(**_backlog.emptied(memory))
+    return len(ids) == _BATCH
+
+
+def _name(task_id: str) -> str:
+    return f"task-revoked:{task_id}"

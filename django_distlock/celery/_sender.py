@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
-from functools import partial
+from math import inf
 from traceback import walk_stack
 from typing import Any
 
@@ -16,49 +16,63 @@ from django_distlock._tasks.claims import Sender
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import run_name
 from django_distlock._unique.sending import DuplicateTask
-from django_distlock.celery import _headers, _results
-from django_distlock.celery._revocations import is_void
-
-# Someone waits for a message that has any of these, so it is never dropped as a duplicate.
-AWAITED_BY = ("link", "link_error", "chain", "chord", "group_id")
+from django_distlock.celery import _headers, _results, _twins
 
 _published: ContextVar[list[dict[str, Any]]] = ContextVar("distlock_published")
 
 
-def send(task: Any, options: dict[str, Any], publish: Callable[[], Any], must_send: bool) -> Any:
+def send(task: Any, options: dict[str, Any], publish: Callable[..., Any], must_send: bool) -> Any:
     """``options`` are those that ``publish`` will use, with the id and our headers."""
-    policy, task_id, headers = task._rules.policy, options["task_id"], options["headers"]
-    nesting = options.get("replaced_task_nesting")
-    identity = _headers.message_identity(task_id, options.get("retries"), nesting)
-    message = Message(run_name(task.name, headers[_headers.KEY]), identity)
-    life, sender = claim_life(task, options), Sender(policy, message, task_id)
+    sender, own = sender_of(task, options), options["headers"]
     if must_send:
         sender.claim_if_free()
-    elif twin := sender.find_twin(partial(is_void, task)):
-        if policy.raises and not _is_from_beat(headers):
+    elif twin := _twins.find_twin(
+        task, sender, lambda headers, **more: publish(headers=own | headers, **more)
+    ):
+        if task._rules.policy.raises and not _is_from_beat(options):
             raise DuplicateTask(task.name, twin.task_id)
-        return _results.of_twin(
-            task, twin.task_id, options.get("ignore_result", task.ignore_result)
-        )
+        ignored = options.get("ignore_result", task.ignore_result)
+        return _results.of_twin(task, twin.task_id, ignored)
+    return _results.own(publish_claimed(task, sender, options, publish))
 
-    published: list[dict[str, Any]] = []
+
+def message_of(task: Any, options: dict[str, Any]) -> Message:
+    counts = (options.get("retries"), options.get("replaced_task_nesting"))
+    identity = _headers.message_identity(options["task_id"], *counts)
+    return Message(run_name(task.name, options["headers"][_headers.KEY]), identity)
+
+
+def sender_of(task: Any, options: dict[str, Any]) -> Sender:
+    return Sender(task._rules.policy, message_of(task, options), options["task_id"])
+
+
+def publish_claimed(
+    task: Any, sender: Sender, options: dict[str, Any], publish: Callable[[], Any]
+) -> Any:
+    life, published = claim_life(task, options), list[dict[str, Any]]()
+    resending = _twins.resending(task, options, *_times_of(task, options))
     previous = _published.set(published)
     try:
         result = sender.publish(publish)
     finally:
         _published.reset(previous)
-    sender.confirm(life, task_id, _headers.call_of(published[0]) if published else "")
-    return _results.own(result)
+    call = _headers.call_of(published[0]) if published else ""
+    sender.confirm(life, {"task_id": options["task_id"], "call": call, "resending": resending})
+    return result
 
 
 def claim_life(task: Any, options: dict[str, Any]) -> float:
     """Until a while after the ETA, and no longer than the message itself."""
-    life = max(0.0, _seconds_until(task, options.get("countdown") or options.get("eta") or 0))
-    life += task._rules.policy.queue_ttl
+    eta_in, expires_in = _times_of(task, options)
+    life = min(eta_in + task._rules.policy.queue_ttl, expires_in, LONGEST)
+    return float(max(life, SHORTEST_LEASE))
+
+
+def _times_of(task: Any, options: dict[str, Any]) -> tuple[float, float]:
+    """The seconds until its ETA, and until it expires."""
+    eta_in = max(0.0, _seconds_until(task, options.get("countdown") or options.get("eta") or 0))
     expires = options.get("expires", task.expires)
-    if expires is not None:
-        life = min(life, _seconds_until(task, expires))
-    return min(max(life, SHORTEST_LEASE), LONGEST)
+    return eta_in, inf if expires is None else _seconds_until(task, expires)
 
 
 @before_task_publish.connect
@@ -72,10 +86,13 @@ def _before_publish(headers: dict[str, Any], properties: dict[str, Any], **kwarg
         properties.pop("expiration", None)
 
 
-def _is_from_beat(headers: dict[str, Any]) -> bool:
-    """The oldest releases of Celery have no header for it."""
+def _is_from_beat(options: dict[str, Any]) -> bool:
+    """Or from django-celery-beat's admin. The oldest releases of Celery have no header for it."""
+    said = options | options["headers"]
     callers = (frame.f_globals.get("__name__") for frame, _ in walk_stack(None))
-    return bool(headers.get("celery_beat_task")) or "celery.beat" in callers
+    return (
+        any(map(said.get, ("celery_beat_task", "periodic_task_name"))) or "celery.beat" in callers
+    )
 
 
 def _seconds_until(task: Any, moment: float | str | datetime) -> float:

@@ -8,17 +8,18 @@ from typing import Any
 from weakref import ref
 
 from celery import current_app, signals
-from celery.app.task import Context
 from celery.concurrency.prefork import TaskPool as PreforkPool
 from celery.worker.state import revoked
 from kombu.serialization import registry  # type: ignore[attr-defined]
 
 from django_distlock._conf import get_config
 from django_distlock._lock import evict, holders_of
+from django_distlock._patches.celery import after_revoke_in_worker
 from django_distlock._support.runtime import runtime
 from django_distlock._tasks.claims import keep_claim
 from django_distlock._tasks.store import import_the_store, tolerating_outage
-from django_distlock.celery import _backlog, _headers
+from django_distlock.celery import _backlog, _cancelling, _headers
+from django_distlock.celery._revocations import still_in_the_table
 from django_distlock.celery._sender import claim_life
 from django_distlock.celery._sweep import Sweep, waker_for
 from django_distlock.celery.task import UniqueTaskMixin
@@ -29,6 +30,7 @@ def _import_the_store(sender: Any, **kwargs: object) -> None:
     """Before the pool starts, since a child forked during the import would get half of it."""
     if _unique_tasks(sender.app):
         import_the_store()
+        after_revoke_in_worker(_revoke_waiting_calls)
 
 
 @signals.worker_process_init.connect
@@ -48,8 +50,7 @@ def _on_receipt(request: Any, **kwargs: object) -> None:
     task, fields = request.task, request.request_dict
     if not isinstance(task, UniqueTaskMixin):
         return
-    if isinstance(nested := fields.get("headers"), dict):  # Sentry's, which hides all others.
-        fields["headers"] = (Context(fields | {"headers": None}).headers or {}) | nested
+    _headers.unnest(fields)
     if request.content_type not in (None, registry.name_to_type.get(task.serializer)):
         # The pool is not told, and needs it to send the message again.
         fields.setdefault(_headers.SERIALIZER, registry.type_to_name.get(request.content_type))
@@ -63,7 +64,7 @@ def _on_receipt(request: Any, **kwargs: object) -> None:
 
         details = {"task_id": request.id, "call": _headers.call_of(fields)}
         life = claim_life(task, {"eta": request.eta, "expires": request.expires})
-        keep_claim(policy, _headers.message_of(task, fields, digest), details, life, is_held)
+        keep_claim(policy, _headers.message_of(task.name, fields, digest), details, life, is_held)
 
 
 @signals.task_postrun.connect
@@ -75,7 +76,7 @@ def _after_run(task: Any, state: str | None, **kwargs: object) -> None:
     elif isinstance(task, UniqueTaskMixin) and not context.get("distlock_settled"):
         # It failed before its start. With no state the process is exiting, and a call waits on.
         if not context.is_eager:
-            _drop_claim(task, context)
+            _drop_claim(task.name, context)
         if state and not context.is_eager:
             _end_wait(task.app, context)
 
@@ -83,7 +84,7 @@ def _after_run(task: Any, state: str | None, **kwargs: object) -> None:
 @signals.task_revoked.connect
 def _on_revocation(sender: Any, request: Any, signum: object = None, **kwargs: object) -> None:
     if isinstance(sender, UniqueTaskMixin):
-        _drop_claim(sender, request)
+        _drop_claim(sender.name, request)
         _end_wait(sender.app, request)
         if signum == signal.SIGKILL:
             _free_killed_run(sender, request)
@@ -91,10 +92,17 @@ def _on_revocation(sender: Any, request: Any, signum: object = None, **kwargs: o
 
 
 @signals.task_unknown.connect
-def _on_unknown_task(sender: Any, message: Any, **kwargs: object) -> None:
+def _on_unknown_task(sender: Any, message: Any, name: str, **kwargs: object) -> None:
     """Celery has failed it. Sending it again and again would hold up its group."""
+    _drop_claim(name, message.headers or {})
     if _headers.read(message.headers or {}, _headers.TICKET):
         _end_wait(sender.app, message.headers)
+        _backlog.disconnect()
+
+
+def _revoke_waiting_calls(app: Any, task_ids: list[str]) -> None:
+    if task_ids := still_in_the_table(task_ids):
+        _cancelling.revoke(app, task_ids)
         _backlog.disconnect()
 
 
@@ -109,9 +117,9 @@ def _start_sweeping(app: Any) -> None:
         signals.worker_shutdown.connect(sweep.end)
 
 
-def _drop_claim(task: Any, context: Any) -> None:
+def _drop_claim(task_name: str, context: Any) -> None:
     if digest := _headers.read(context, _headers.KEY):
-        message = _headers.message_of(task, context, digest)
+        message = _headers.message_of(task_name, context, digest)
         with tolerating_outage(message.name):
             message.drop_claim()
 
@@ -124,12 +132,12 @@ def _end_wait(app: Any, request: Any) -> None:
 
 def _free_killed_run(task: Any, context: Any) -> None:
     """Only SIGKILL proves that a run has stopped, and only in a process other than this one."""
-    policy, limit = task._rules
+    policy, limit, *_ = task._rules
     names = []
     if limit and (digest := _headers.read(context, _headers.LIMIT)):
         names.append(limit.name(digest))
     if digest := _headers.read(context, _headers.KEY):
-        names.append(_headers.message_of(task, context, digest).name)
+        names.append(_headers.message_of(task.name, context, digest).name)
     for name in reversed(names):
         with tolerating_outage(name):
             for held in holders_of([name]):

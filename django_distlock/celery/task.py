@@ -5,20 +5,25 @@ import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
+from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from uuid import uuid4
 
 from celery.contrib.django.task import DjangoTask
+from django.db import transaction
 
+from django_distlock._conf import get_config
 from django_distlock._lock import Lease
 from django_distlock._support.durations import Duration
+from django_distlock._tasks.paces import Turn
 from django_distlock._tasks.policy import Names, Policy, digest_of, run_name
 from django_distlock._tasks.runs import Run, TaskLock
-from django_distlock.celery import _headers, _results, _sender
+from django_distlock.celery import _building, _bursts, _headers, _outbox, _results, _sender
 from django_distlock.celery._delivery import Delivery
-from django_distlock.celery._limits import Concurrency, Limit, limit_from
+from django_distlock.celery._limits import Concurrency, Limit, TaskRate, is_set
 from django_distlock.celery._sweep import waker_for
+from django_distlock.celery._twins import AWAITED_BY
 from django_distlock.exceptions import LockError
 
 if TYPE_CHECKING:
@@ -38,14 +43,19 @@ _POLICY_OPTIONS = (
     "unique_cooldown",
     "on_duplicate",
 )
-_all_options = attrgetter(*_POLICY_OPTIONS, "concurrency", "concurrency_on", "concurrency_group")
+_LIMIT_OPTIONS = ("concurrency", "concurrency_on", "concurrency_group")
+_PACING_OPTIONS = ("rate", "rate_on", "rate_group", "debounce", "debounce_max")
+_all_options = attrgetter(*_POLICY_OPTIONS, *_LIMIT_OPTIONS, *_PACING_OPTIONS)
 
 _leases: ContextVar[dict[str, Lease]] = ContextVar("distlock_task_leases")
+_on_commit: ContextVar[Any] = ContextVar("distlock_task_on_commit", default=None)
 
 
 class _Rules(NamedTuple):
     policy: Policy
     limit: Limit | None
+    rate: TaskRate | None
+    debounce: _bursts.Debounce | None
 
 
 class UniqueTaskMixin(_Base):
@@ -62,6 +72,11 @@ class UniqueTaskMixin(_Base):
         concurrency: The most runs at once: a number, or a function of the call's arguments.
         concurrency_on: The arguments whose values each have a limit of their own.
         concurrency_group: Tasks with the same group share their limits.
+        rate: The most runs that start in any window, on all workers, such as "10/s".
+        rate_on: The arguments whose values each have a rate of their own.
+        rate_group: Tasks with the same group share their rates.
+        debounce: Run once, this long after the last of a burst of twins, with its arguments.
+        debounce_max: And no later than this after the first. By default, ten times as long.
     """
 
     unique_on: Names | None = None
@@ -73,6 +88,11 @@ class UniqueTaskMixin(_Base):
     concurrency: Concurrency | None = None
     concurrency_on: Names | None = None
     concurrency_group: str | None = None
+    rate: str | None = None
+    rate_on: Names | None = None
+    rate_group: str | None = None
+    debounce: Duration | None = None
+    debounce_max: Duration | None = None
 
     _tracks_start = False
 
@@ -108,13 +128,58 @@ class UniqueTaskMixin(_Base):
     def apply_async(  # type: ignore[override]
         self, args: Any = None, kwargs: Any = None, task_id: str | None = None, **options: Any
     ) -> Any:
-        must_send = bool(task_id) or any(map(options.get, _sender.AWAITED_BY))
+        policy, _, _, debounce = self._rules
+        must_send = bool(task_id) or any(map(options.get, AWAITED_BY))
         options["task_id"] = task_id or str(uuid4())
         options["headers"] = self._headers(args or (), kwargs or {}, options)
         publish = partial(super().apply_async, args, kwargs, **options)
-        if not self._rules.policy.takes_claims or self.app.conf.task_always_eager:
+        is_debounced = debounce and not (
+            must_send or options.get("countdown") or options.get("eta")
+        )
+        if _on_commit.get() is self:
+            _on_commit.set(None)  # A hook may send calls of its own.
+            line = _outbox.ALONE if must_send or not policy.takes_claims else _outbox.UNIQUE
+            call = _building.build(self, options, publish)
+            _outbox.store(self, call, _outbox.DEBOUNCED if is_debounced else line)
+            return self.AsyncResult(options["task_id"])
+        if not policy.takes_claims or self.app.conf.task_always_eager:
             return _results.own(publish())
+        if is_debounced:
+            burst_id = _bursts.join(self, _building.build(self, options, publish))
+            ignored = options.get("ignore_result", self.ignore_result)
+            result = _results.of_twin(self, burst_id, ignored)
+            result.duplicate = burst_id != options["task_id"]
+            return result
         return _sender.send(self, options, publish, must_send)
+
+    def delay_on_commit(self, *args: Any, **kwargs: Any) -> None:
+        """Store the call in the open transaction. Once that commits, the call is sure to be sent.
+
+        Args:
+            *args: The task's arguments.
+            **kwargs: Its keyword arguments.
+        """
+        self._call_on_commit(partial(self.delay, *args, **kwargs))
+
+    def apply_async_on_commit(self, *args: Any, **kwargs: Any) -> None:
+        """As ``delay_on_commit``.
+
+        Args:
+            *args: As for ``apply_async``.
+            **kwargs: As for ``apply_async``.
+        """
+        self._call_on_commit(partial(self.apply_async, *args, **kwargs))
+
+    def _call_on_commit(self, send: Callable[[], Any]) -> None:
+        is_mocked = vars(self).keys() & {"delay", "apply_async"}  # As in a user's test.
+        if self.app.conf.task_always_eager or is_mocked:
+            transaction.on_commit(send)
+            return
+        previous = _on_commit.set(self)
+        try:
+            send()
+        finally:
+            _on_commit.reset(previous)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         context: Any = self.request
@@ -144,34 +209,50 @@ class UniqueTaskMixin(_Base):
         concurrency = self.concurrency
         if inspect.ismethod(concurrency) and concurrency.__self__ is self:
             concurrency = concurrency.__func__  # Celery keeps options in the class.
-        limit = limit_from(policy, concurrency, self.concurrency_on, self.concurrency_group)
-        return _Rules(policy, limit)
+        limit: Any = (concurrency, self.concurrency_on, self.concurrency_group)
+        rate: Any = (self.rate, self.rate_on, self.rate_group)
+        return _Rules(
+            policy,
+            Limit(policy, *limit) if is_set(policy, "concurrency", *limit) else None,
+            TaskRate(policy, *rate) if is_set(policy, "rate", *rate) else None,
+            _bursts.debounce_from(policy, self.debounce, self.debounce_max),
+        )
 
     def _headers(self, args: Any, kwargs: Any, options: dict[str, Any]) -> dict[str, Any]:
         headers = dict(options.get("headers") or {})
-        for name in (_headers.DEFERRALS, _headers.TICKET):  # A retry starts afresh.
+        for name in _headers.OF_ONE_MESSAGE:
             headers.pop(name, None)
         headers[_headers.KEY] = self._digest(args, kwargs)
         headers[_headers.SENT] = repr(time.time())
-        if limit := self._rules.limit:
-            headers[_headers.LIMIT] = limit.digest(*self._dumped(args, kwargs))
+        _, limit, rate, _ = self._rules
+        for name, grouped in ((_headers.LIMIT, limit), (_headers.RATE, rate)):
+            if grouped:
+                headers[name] = grouped.digest(*self._dumped(args, kwargs))
         if serializer := options.get("serializer"):
             headers[_headers.SERIALIZER] = serializer  # A worker cannot tell, to defer it.
         return headers
 
     def _run_directly(self, args: Any, kwargs: Any, body: Callable[[Lease], Any]) -> Any:
-        """It cannot wait, so it raises ``LockBusy``, and it starts no cool-down."""
-        policy, limit = self._rules
+        """It waits for no lock, so it raises ``LockBusy``, and it starts no cool-down."""
+        policy, limit, rate, debounce = self._rules
         locks = [TaskLock(policy, run_name(self.name, self._digest(args, kwargs)), {})]
+        args, kwargs = self._dumped(args, kwargs)
         if limit:
-            args, kwargs = self._dumped(args, kwargs)
             locks.insert(0, limit.lock(limit.digest(args, kwargs), args, kwargs, {}))
         run = Run(locks)
         try:
             with run.blocks:
+                if rate:
+                    wait = get_config().wait
+                    turn = Turn(rate.pace(rate.digest(args, kwargs)), self.name)
+                    turn.take(inf if wait is None else wait)
                 return body(run.lease)
         finally:
-            waker_for(self.app, policy.lease, policy.queue_ttl).make_way(locks)
+            waker = waker_for(self.app, policy.lease, policy.queue_ttl)
+            has_other_lines = bool(debounce or rate)
+            waker.make_way(
+                locks[0].name, locks[-1].name, has_waited=False, has_other_lines=has_other_lines
+            )
 
     def _with_lease(self, body: Callable[[], Any], lease: Lease) -> Any:
         previous = _leases.set(_leases.get({}) | {self.name: lease})
@@ -192,8 +273,8 @@ class UniqueTaskMixin(_Base):
         return dump(args, kwargs) if dump else (args, kwargs)
 
 
-class UniqueTask(UniqueTaskMixin, _DjangoBase):
-    """The mixin on Celery's Django task, which adds ``delay_on_commit``."""
+class UniqueTask(UniqueTaskMixin, _DjangoBase):  # type: ignore[misc]
+    """The mixin on Celery's Django task."""
 
 
 class _NotRunning(LockError, AttributeError):

@@ -3,24 +3,27 @@
 import reprlib
 import time
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import fields, replace
 from functools import cache, partial
 from typing import Any
 from uuid import uuid4
 
 from asgiref.sync import sync_to_async
+from django.db import connections, router
 from django.tasks import TaskResult, TaskResultStatus
 from django.tasks.backends.immediate import ImmediateBackend
 from django.tasks.exceptions import TaskResultDoesNotExist, TaskResultMismatch
 from django.utils.module_loading import import_string
 
-from django_distlock._lock import is_held_here, waiters_of
+from django_distlock._lock import waiters_of
+from django_distlock._patches.django import read_from_primaries
 from django_distlock._support.display import shortened
 from django_distlock._support.durations import LONGEST
+from django_distlock._support.fresh_reads import FreshReads
 from django_distlock._tasks.claims import Sender
 from django_distlock._tasks.messages import Message, Twin
 from django_distlock._tasks.policy import Policy, digest_of, run_name
+from django_distlock._tasks.runs import is_inside_run
 from django_distlock._unique.sending import DuplicateTask
 
 _STATUSES = {
@@ -28,9 +31,6 @@ _STATUSES = {
     "running": TaskResultStatus.RUNNING,
     "cooling": TaskResultStatus.SUCCESSFUL,
 }
-
-# The name of a run that has enqueued its own twin on the immediate backend, and waits for it.
-enclosing_run = ContextVar("distlock_enclosing_run", default="")
 
 
 @cache
@@ -71,22 +71,16 @@ def is_immediate(task: Any) -> bool:
 def _enqueue(task: Any, args: Any, kwargs: dict[str, Any], enqueue: Callable[[], Any]) -> Any:
     policy: Policy = task.func._distlock_policy
     name = name_of_run(policy, args, kwargs)
-    is_own_run = enclosing_run.get() == name or is_held_here(name)
-    if is_own_run and is_immediate(task):
-        previous = enclosing_run.set(name)
-        try:
-            return enqueue()
-        finally:
-            enclosing_run.reset(previous)
-    if not policy.takes_claims:
+    if not policy.takes_claims or (is_inside_run(name) and is_immediate(task)):
         return enqueue()
     results = {}
 
     def is_void(twin: Twin) -> bool:
         try:
-            result = results[twin.task_id] = task.get_result(twin.task_id)
-        except NotImplementedError:
-            return False
+            with _reading_primaries():
+                result = results[twin.task_id] = task.get_result(twin.task_id)
+        except NotImplementedError:  # Nothing tells a slow call from one that has vanished.
+            return twin.is_overdue(policy.lease)
         except (TaskResultDoesNotExist, TaskResultMismatch):
             # Rolled back, or not committed yet and so perhaps never, or on another backend.
             return twin.state != "cooling"
@@ -101,10 +95,20 @@ def _enqueue(task: Any, args: Any, kwargs: dict[str, Any], enqueue: Callable[[],
             raise DuplicateTask(policy.task_name, twin.task_id)
         return results.get(twin.task_id) or _stand_in(task, twin, args, kwargs)
     result = sender.publish(enqueue)
+    if result.is_finished:
+        sender.give_up()
+        return result
     delay = max(0.0, task.run_after.timestamp() - time.time()) if task.run_after else 0.0
     life, task_id = min(delay + policy.queue_ttl, LONGEST), str(result.id)
-    sender.confirm(life, task_id, call_of(policy, args, kwargs), identity=task_id)
+    sender.confirm(life, {"task_id": task_id, "call": call_of(policy, args, kwargs)}, task_id)
     return result
+
+
+def _reading_primaries() -> FreshReads:
+    """A replica may not have the twin's row yet."""
+    if router.routers:
+        read_from_primaries()
+    return FreshReads(list(connections))
 
 
 def _is_astray(result: Any, policy: Policy, name: str) -> bool:

@@ -21,7 +21,7 @@ def claimed(policy, name):
     message = Message(name, "id:0:0")
     sender = Sender(policy, message, "id")
     sender.claim_if_free()
-    sender.confirm(LIFE, "id", "")
+    sender.confirm(LIFE, DETAILS)
     return message
 
 

@@ -394,15 +394,14 @@ class TestOperations:
         runs.open("card-1")
         get(calls[-1])
 
-    def test_a_dump_restores_them(self, runs, park, tmp_path):
-        first = runs.begin(tasks.long_queueing, "a")
-        calls = [park(tasks.long_queueing, "a", "é"), park(tasks.long_queueing, "a")]
-        call_command("dumpdata", "django_distlock", output=tmp_path / "dump.json", verbosity=0)
-        WaitingCall.objects.all().delete()
-        call_command("loaddata", tmp_path / "dump.json", verbosity=0)
+    @pytest.mark.parametrize("options", [[], ["--all"]])
+    def test_a_dump_leaves_them_out(self, runs, park, capsys, options):
+        runs.begin(tasks.long_queueing, "a")
+        call = park(tasks.long_queueing, "a")
+        call_command("dumpdata", "django_distlock", *options)
+        assert "waitingcall" not in capsys.readouterr().out
         runs.open("a")
-        get(calls[-1])
-        assert runs.started("a") == ids([first, *calls])
+        get(call)
 
     def test_prune_deletes_only_what_started_long_ago(self, runs, park, no_sweep):
         runs.begin(tasks.long_queueing, "a")

@@ -2,6 +2,7 @@
 
 from django_distlock._stores import operations as op
 from django_distlock._stores.database.queueing import grant, milliseconds, next_to_end, restart
+from django_distlock._stores.database.rates import admit
 from django_distlock._stores.database.rows import Row
 
 
@@ -43,4 +44,4 @@ def read_mark(row: Row, request: op.ReadMark) -> op.MessageState | None:
     return row.mark[0] if row.mark else None
 
 
-TASK_TRANSITIONS = (claim, start, mark, read_mark)
+TASK_TRANSITIONS = (claim, start, mark, read_mark, admit)

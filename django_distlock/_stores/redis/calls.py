@@ -61,13 +61,13 @@ def calls_for(layout: Layout, operation: op.Operation) -> list[Call]:
             return _on_one(layout, scripts.LIST_WAITERS, name)
         case op.Claim(name, owner, lease, description, yield_to_run):
             claim = [*_terms(owner, lease, description), b"%d" % yield_to_run]
-            return _on_task(layout, scripts.CLAIM_TASK, _claim_and_run(layout, name), claim)
+            return _on_places(layout, scripts.CLAIM_TASK, _claim_and_run(layout, name), claim)
         case op.Start(name, owner, lease, description, message, sending, queued, claim_lease):
             places = _claim_and_run(layout, name)
             start = [*_terms(owner, lease, description), encode(sending), encode(queued)]
             start.append(milliseconds(claim_lease))
             marker = layout.marker(places[1], message)
-            return _on_task(layout, scripts.START_TASK, places, start, marker)
+            return _on_places(layout, scripts.START_TASK, places, start, marker)
         case op.Mark(name, message, state, life):
             run = layout.recent_place(name)
             mark = (state.encode(), milliseconds(life))
@@ -75,6 +75,11 @@ def calls_for(layout: Layout, operation: op.Operation) -> list[Call]:
         case op.ReadMark(name, message):
             run = layout.recent_place(name)
             return [_call(scripts.READ_MARK, run.bucket, [layout.marker(run, message)], ())]
+        case op.Admit(name, owner, place, count, window, grace, patience, nap, description):
+            rate, times = layout.recent_place(name), (window, grace, patience, nap)
+            entry = [encode(owner), encode(place), b"%d" % count, *map(milliseconds, times)]
+            entry.append(_text(description))
+            return _on_places(layout, scripts.ADMIT, [rate], entry, *layout.rate_keys(rate))
 
 
 def _on_one(layout: Layout, script: Script, name: str, *arguments: bytes) -> list[Call]:
@@ -114,7 +119,7 @@ def _on_many(layout: Layout, script: Script, rows: _Rows, *last: bytes) -> list[
     return calls
 
 
-def _on_task(
+def _on_places(
     layout: Layout, script: Script, places: list[KeySet], arguments: list[bytes], *more_keys: bytes
 ) -> list[Call]:
     """A call about places in one bucket. Their names come ahead of the arguments."""

@@ -49,5 +49,9 @@ class Layout:
     def marker(self, run: KeySet, message: str) -> bytes:
         return b"%bmarker:%b:%b" % (self.stems[run.bucket], run.name, encode(message))
 
+    def rate_keys(self, rate: KeySet) -> list[bytes]:
+        stem = self.stems[rate.bucket]
+        return [stem + kind + rate.name for kind in (b"entries:", b"places:", b"returns:")]
+
     def channel(self, process_id: str) -> bytes:
         return f"{self._prefix}:wake:{process_id}".encode()

@@ -46,6 +46,8 @@ def reply_to(operation: op.Operation, calls: Sequence[Call]) -> Any:
             return op.Rival(state.decode(), decode(owner), _holder(name, record, now_ms))
         case op.Start():
             return reply if isinstance(reply, int) else reply.decode()
+        case op.Admit():
+            return reply if isinstance(reply, int) else op.NoRoom(reply[0] / 1000, bool(reply[1]))
         case op.ReadMark():
             return reply.decode() or None
     return None

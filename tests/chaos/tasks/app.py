@@ -4,7 +4,6 @@ import json
 import os
 import threading
 import time
-from uuid import uuid4
 
 import redis
 from celery import Celery, current_task, signals
@@ -32,6 +31,10 @@ TASKS = {
 
 def trap(step, acks_late):
     return f"trap:{step}:{acks_late}"
+
+
+def message_id(headers):
+    return headers.get("distlock_ticket") or "first"
 
 
 def transport_options(worker):
@@ -74,8 +77,8 @@ class Witness:
     def reach(self, step, task=None, call=None, message=None):
         if task is None:
             request = current_task.request
-            task, call, message = current_task.name, request.id, request.get("message_id")
-        entry = {"step": step, "call": call, "message": message or "first"}
+            task, call, message = current_task.name, request.id, message_id(request)
+        entry = {"step": step, "call": call, "message": message}
         entry |= {"worker": self._worker, "pid": os.getpid(), "time": time.monotonic()}
         with self._client.pipeline() as both:
             both.rpush("journal", json.dumps(entry))
@@ -85,20 +88,19 @@ class Witness:
             threading.Event().wait()
 
     def _on_receipt(self, request, **kwargs):
-        self.reach("received", request.name, request.id, request.request_dict.get("message_id"))
+        self.reach("received", request.name, request.id, message_id(request.request_dict))
 
     def _before_delivery(self, task, **kwargs):
-        self.reach("came back" if task.request.get("message_id") else "came")
+        self.reach("came back" if task.request.get("distlock_ticket") else "came")
 
     def _after_delivery(self, state, **kwargs):
         self.reach("put aside" if state == "IGNORED" else "finished")
 
     def _before_waking(self, sender, headers, **kwargs):
-        headers["message_id"] = uuid4().hex
-        self.reach("waking", sender, headers["id"], headers["message_id"])
+        self.reach("waking", sender, headers["id"], message_id(headers))
 
     def _after_waking(self, sender, headers, **kwargs):
-        self.reach("woken", sender, headers["id"], headers["message_id"])
+        self.reach("woken", sender, headers["id"], message_id(headers))
 
     def _on_lock(self, name, **kwargs):
         self.reach("leased" if name.startswith("task:") else "placed")

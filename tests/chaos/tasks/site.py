@@ -4,7 +4,7 @@ import json
 from itertools import count, product
 
 from django_distlock.models import WaitingCall
-from tests.chaos.tasks.app import TASKS, make_app, transport_options, trap
+from tests.chaos.tasks.app import TASKS, make_app, message_id, transport_options, trap
 from tests.chaos.tasks.checker import Call
 from tests.support.waiting import wait_until
 from tests.support.worker_groups import WorkerGroup
@@ -74,7 +74,7 @@ class Site:
         options = transport_options(name) | {"visibility_timeout": 0}
         for held in self.broker.client.hvals(options["unacked_key"]):
             headers = json.loads(held)[0]["headers"]
-            self._note("given back", call=headers["id"], message=headers.get("message_id", "first"))
+            self._note("given back", call=headers["id"], message=message_id(headers))
         with self._app.connection_for_write(transport_options=options) as connection:
             connection.default_channel.qos.restore_visible(num=None, interval=1)
 

@@ -1,0 +1,161 @@
+"""``delay_on_commit``: a waiting call that is stored in its caller's transaction.
+
+The caller sends it after the commit, and a sweep sends it if it does not start. If a twin is queued
+then, the row only stays until that twin starts, since its run will see what was committed.
+"""
+
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from django.apps import apps
+from django.core import checks
+from django.db import DEFAULT_DB_ALIAS, transaction
+
+from django_distlock._support.database_time import EpochNow
+from django_distlock._tasks.store import tolerating_outage
+from django_distlock._unique.sending import DuplicateTask
+from django_distlock.celery import _backlog, _bursts, _copies, _headers, _sender, _twins
+from django_distlock.celery._copies import Call
+from django_distlock.celery._waker import OUT_OF_TURN, fail, flag, leaving_failure_to_the_sweep
+
+# By what becomes of the call: a twin may answer for it, it is sent as it is, or it joins a burst.
+UNIQUE, ALONE, DEBOUNCED = (_backlog.OUTBOX + kind for kind in ("unique", "alone", "debounced"))
+
+_SENDERS_TIME = 5.0  # The next sweep after this takes over.
+_BATCH = 200
+
+
+def store(task: Any, call: Call, line: str) -> None:
+    calls, message = _backlog.all_calls(), _sender.message_of(task, call.options)
+    row = calls.model(
+        key=_headers.row_key(message, call.options["headers"][_headers.SENT]),
+        task_id=call.options["task_id"],
+        identity=message.identity,
+        line=line,
+        run=message.name,
+        limit=0,
+        since=EpochNow(),
+        wake_after=EpochNow() + _SENDERS_TIME,
+        **_copies.as_row(task, call),
+    )
+    insert = partial(row.save, using=calls.db, force_insert=True)
+    is_durable = calls.db == DEFAULT_DB_ALIAS
+
+    def after_commit() -> None:
+        if not is_durable:
+            insert()
+        twin_id = ""
+        with leaving_failure_to_the_sweep(line):
+            twin_id = _send(task, row, is_callers=True)
+        if twin_id:
+            raise DuplicateTask(task.name, twin_id)
+
+    if is_durable:
+        insert()
+    transaction.on_commit(after_commit)
+
+
+def send_due(app: Any, line: str, task_names: Collection[str]) -> None:
+    """All that were never sent, but few of the others: they may only be in a long queue."""
+    after = 0
+    while rows := _due(line, task_names, "id", wakings=0, id__gt=after):
+        _send_all(app, rows)
+        after = rows[-1].id
+    _send_all(app, _due(line, task_names, "wake_after", wakings__gt=0))
+
+
+def answer_twins(run: str, memory: float) -> None:
+    """A run is about to start, and so answers for the twins that are committed and unsent."""
+    with suppress(_backlog.NoBacklog), _backlog.table() as calls:
+        unsent = calls.filter(line=UNIQUE, run=run, wakings=0)
+        # Read first: on MySQL an UPDATE would wait for open transactions, and then take theirs too.
+        while ids := list(unsent.values_list("id", flat=True)[:_BATCH]):
+            unsent.filter(id__in=ids).update(ticket="twin", **_backlog.emptied(memory))
+
+
+def _due(line: str, task_names: Collection[str], order: str, **where: Any) -> list[Any]:
+    with _backlog.table() as calls:
+        due = calls.filter(line=line, task_name__in=task_names, wake_after__lte=EpochNow(), **where)
+        return list(due.order_by(order)[:_BATCH])
+
+
+def _send_all(app: Any, rows: list[Any]) -> None:
+    for row in rows:
+        _send(app.tasks[row.task_name], row, is_callers=False)
+
+
+def _send(task: Any, row: Any, *, is_callers: bool) -> str:
+    """Return the id of the twin that the caller must be told of, if any."""
+    try:
+        return _offer(task, row, _copies.read(task.app, row), is_callers)
+    except _copies.Unsendable as error:
+        fail(task.app, row, error, _SENDERS_TIME)
+        return ""
+
+
+def _offer(task: Any, row: Any, call: Call, is_callers: bool) -> str:
+    policy, sender = task._rules.policy, _sender.sender_of(task, call.options)
+    if row.line == DEBOUNCED and task._rules.debounce:
+        _bursts.join(task, call.but({}, task_id=str(uuid4())))
+        _unended(row).delete()
+        return ""
+    if row.line == UNIQUE and not row.wakings:
+        is_told, twin = policy.raises and is_callers, None
+
+        def resend(headers: dict[str, Any], **options: Any) -> None:
+            _copies.publish(task.app, task.name, call.but(headers, **options))
+
+        with tolerating_outage(row.run):
+            flag([row.run])  # First, so that a twin which is queued now sees it when it starts.
+            twin = _twins.find_twin(task, sender, resend, is_run_enough=is_told)
+        if twin and is_told and twin.task_id != row.task_id:
+            _unended(row).delete()
+            return twin.task_id
+        if twin:
+            if not is_callers:
+                _unended(row).update(wake_after=EpochNow() + policy.lease)
+            return ""
+    elif policy.takes_claims:
+        sender.claim_if_free()
+
+    if not _begin(row, policy.lease, call.options.get("eta")):
+        if not row.wakings:
+            sender.give_up()
+        return ""
+    ticketed = call.but({_headers.TICKET: f"{row.key}:{OUT_OF_TURN}{_backlog.new_ticket()}"})
+    try:
+        publish = partial(_copies.publish, task.app, task.name, ticketed)
+        _sender.publish_claimed(task, sender, call.options, publish)
+    except BaseException:
+        _backlog.undo_waking(row.key, row.wakings)
+        raise
+    return ""
+
+
+def _begin(row: Any, lease: float, eta: str | None) -> bool:
+    """False if someone else has sent it, or a twin has answered for it."""
+    eta_in = max(0, datetime.fromisoformat(eta).timestamp() - time.time()) if eta else 0
+    again = EpochNow() + (eta_in + _backlog.patience(lease, row.wakings))
+    return bool(_unended(row).update(wakings=row.wakings + 1, wake_after=again))
+
+
+def _unended(row: Any) -> Any:
+    """On this thread's own connection, which in a ``TestCase`` is the only one to see the row."""
+    return _backlog.all_calls().filter(key=row.key, ticket="", wakings=row.wakings)
+
+
+@checks.register("distlock")
+def check_durability(**kwargs: Any) -> list[checks.CheckMessage]:
+    if not apps.is_installed("django_distlock") or _backlog.all_calls().db == DEFAULT_DB_ALIAS:
+        return []
+    message = (
+        "delay_on_commit is not durable: a router keeps the waiting calls in another database than "
+        "'default', so a process that dies just after a commit loses its call."
+    )
+    hint = "Route django_distlock.WaitingCall to 'default'."
+    return [checks.Warning(message, hint=hint, id="distlock.W009")]
