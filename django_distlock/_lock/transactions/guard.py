@@ -56,16 +56,18 @@ def check_during(connection: BaseDatabaseWrapper, last_statement: Callable[[], N
     """
     took: list[float] = []
     errors: list[BaseException] = []
+    grants = [hold.grant for hold in _holds_over(connection)]
+    now = grants[0].client.clock.now if grants else monotonic
 
     def run() -> None:
-        started = monotonic()
+        started = now()
         try:
             last_statement()
         except BaseException as error:  # The store's reply has to be read first.
             errors.append(error)
-        took.append(monotonic() - started)
+        took.append(now() - started)
 
-    confirming.confirm([hold.grant for hold in _holds_over(connection)], run)
+    confirming.confirm(grants, run)
     if not took:
         run()
     if errors:
