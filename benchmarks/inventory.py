@@ -1,4 +1,4 @@
-"""Orders per second of `ledger.freeze`, beside the usual row-locking recipe.
+"""Orders per second of `ledger.freeze`, beside the two usual recipes.
 
 python -m benchmarks.inventory [--orders CSV]
 """
@@ -12,6 +12,7 @@ from collections import Counter
 import django
 from django.conf import settings
 from django.db import connection, models, transaction
+from django.db.models import F
 from django.utils import timezone
 
 from benchmarks.orders import Order, demand, load_orders
@@ -34,32 +35,56 @@ HOT_ORDERS = 560
 DAYS = 2
 
 
-def with_row_locks(reference, lines):
-    """The usual recipe, on the same tables: lock in key order, check, save, and log."""
+def begin(reference, lines):
+    """A new order on the ledger's tables, and its units by item key."""
     wanted = Counter()
     for item, quantity in lines:
         wanted[item.pk] += quantity
-    now = timezone.now()
-    with transaction.atomic():
-        order = Reservation(reference=reference, state="frozen", created_at=now)
-        Reservation.objects.bulk_create([order])
-        items = list(Inventory.objects.select_for_update().filter(pk__in=wanted).order_by("pk"))
-        for item in items:
-            if item.available < wanted[item.pk]:
-                raise ValueError(f"{item} is sold out")
-            item.available -= wanted[item.pk]
-            item.frozen += wanted[item.pk]
-        Inventory.objects.bulk_update(items, ["available", "frozen"])
-        # A plain queryset, as the log's own refuses to write.
-        models.QuerySet(InventoryOperation).bulk_create(
-            InventoryOperation(
-                inventory_id=key, reservation=order, kind="freeze", quantity=units, created_at=now
-            )
-            for key, units in wanted.items()
-        )
+    order = Reservation(reference=reference, state="frozen", created_at=timezone.now())
+    Reservation.objects.bulk_create([order])
+    return order, wanted
 
 
-METHODS = {"recipe": with_row_locks, "ledger": ledger.freeze}
+def log(order, wanted):
+    shared = {"reservation": order, "kind": "freeze", "created_at": order.created_at}
+    # A plain queryset, as the log's own refuses to write.
+    models.QuerySet(InventoryOperation).bulk_create(
+        InventoryOperation(inventory_id=key, quantity=units, **shared)
+        for key, units in wanted.items()
+    )
+
+
+@transaction.atomic
+def with_row_locks(reference, lines):
+    """Lock in key order, check, save, and log."""
+    order, wanted = begin(reference, lines)
+    items = list(Inventory.objects.select_for_update().filter(pk__in=wanted).order_by("pk"))
+    for item in items:
+        if item.available < wanted[item.pk]:
+            raise ValueError(f"{item} is sold out")
+        item.available -= wanted[item.pk]
+        item.frozen += wanted[item.pk]
+    Inventory.objects.bulk_update(items, ["available", "frozen"])
+    log(order, wanted)
+
+
+@transaction.atomic
+def with_conditional_updates(reference, lines):
+    """One `F()` update for each line, in key order, and the log."""
+    order, wanted = begin(reference, lines)
+    # It holds the stock for less time, but on InnoDB the log's foreign keys would deadlock.
+    if logs_first := connection.vendor == "postgresql":
+        log(order, wanted)
+    for key, units in sorted(wanted.items()):
+        item = Inventory.objects.filter(pk=key, available__gte=units)
+        if not item.update(available=F("available") - units, frozen=F("frozen") + units):
+            raise ValueError(f"Item {key} is sold out")
+    if not logs_first:
+        log(order, wanted)
+
+
+RIVALS = {"row locks": with_row_locks, "F() update": with_conditional_updates}
+METHODS = {**RIVALS, "ledger": ledger.freeze}
 
 
 def buyer():
@@ -120,12 +145,14 @@ def run(name, workloads, processes, rounds):
         try:
             for workload, orders in workloads.items():
                 rates = measure(workers, orders, rounds)
-                recipe, ours = (statistics.median(rates[method]) for method in METHODS)
-                ratios = [new / old for old, new in zip(*rates.values(), strict=True)]
-                print(
-                    f"{name:<12}{workload:<16}{recipe:>8.0f}{ours:>8.0f}{ours / recipe:>7.1f}x"
-                    f"   {min(ratios):.1f}x to {max(ratios):.1f}x"
-                )
+                ours = statistics.median(rates["ledger"])
+                for rival in RIVALS:
+                    theirs = statistics.median(rates[rival])
+                    ratios = [a / b for a, b in zip(rates["ledger"], rates[rival], strict=True)]
+                    print(
+                        f"{name:<12}{workload:<16}{rival:<12}{theirs:>8.0f}{ours:>8.0f}"
+                        f"{ours / theirs:>7.1f}x   {min(ratios):.1f}x to {max(ratios):.1f}x"
+                    )
         finally:
             for worker in workers:
                 worker.kill()
@@ -158,7 +185,7 @@ def main():
         ],
     }
     print(f"Orders per second: {options.processes} processes, median of {options.rounds} rounds")
-    print(f"{'database':<12}{'workload':<16}{'recipe':>8}{'ledger':>8}{'ratio':>8}   by round")
+    print(f"{'database':<12}{'workload':<16}{'recipe':<20}{'ledger':>8}{'ratio':>8}   by round")
     for name in [options.database] if options.database else SERVERS:
         try:
             run(name, workloads, options.processes, options.rounds)
