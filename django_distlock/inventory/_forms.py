@@ -1,20 +1,47 @@
 """The admin's forms. Each takes one step, for an item that is given or that the user names."""
 
+from contextlib import suppress
 from typing import Any, ClassVar
 from uuid import uuid4
 
 from django import forms
 from django.contrib.admin.widgets import AdminDateWidget
-from django.db import router
+from django.db import connections, router
 from django.utils.translation import gettext_lazy as _
 
-from django_distlock.inventory import ledger
+from django_distlock.inventory import _counts, _holds, _input, ledger
+from django_distlock.inventory._counts import Mark
 from django_distlock.inventory._input import MAX_NOTE_LENGTH, MAX_TEXT_LENGTH, UNDATED
-from django_distlock.inventory.exceptions import InventoryError, ReferenceConflict
+from django_distlock.inventory._items import Name, on_hand
+from django_distlock.inventory._room import run_with_room
+from django_distlock.inventory.exceptions import (
+    CountTooLow,
+    InventoryError,
+    OutOfStock,
+    ReferenceConflict,
+    StaleCount,
+)
 from django_distlock.inventory.models import Inventory
 
 _IDENTITY = ("sku", "store", "date")
 _SIMILAR_ITEMS = 5
+
+
+class MarkField(forms.Field):
+    """The place in the log at which a form was opened. It cleans to None if it is damaged."""
+
+    def __init__(self) -> None:
+        super().__init__(required=False, widget=forms.HiddenInput({"autocomplete": "off"}))
+
+    def prepare_value(self, value: Any) -> Any:
+        if not isinstance(value, Mark):
+            return value
+        return f"{value.entry}" if value.on_hand is None else f"{value.entry} {value.on_hand}"
+
+    def to_python(self, value: Any) -> Mark | None:
+        with suppress(AttributeError, TypeError, ValueError):
+            return Mark(*map(int, value.split()))
+        return None
 
 
 class StepForm(forms.Form):
@@ -45,7 +72,10 @@ class StepForm(forms.Form):
         super().__init__(data)
         self.new_item: Inventory | None = None
         """An item that the step would create, and that the user has yet to confirm."""
-        self._identity = {}
+        self.holders: list[str] = []
+        """The orders whose holds stood in the way."""
+        self._using = router.db_for_write(Inventory)
+        self._item, self._identity = item, {}
         if item:
             self._identity = {name: getattr(item, name) for name in _IDENTITY}
             for name in _IDENTITY:
@@ -67,7 +97,7 @@ class StepForm(forms.Form):
         except ReferenceConflict as conflict:
             self.add_error(None, str(conflict) if values.get("reference") else self._start_again())
         except InventoryError as refusal:
-            self.add_error(None, str(refusal))
+            self.add_error(None, self._explain(refusal))
         return None
 
     def similar_items(self) -> list[Inventory]:
@@ -86,8 +116,24 @@ class StepForm(forms.Form):
         """The item that the step creates if it is missing."""
         return item
 
+    def _explain(self, refusal: InventoryError) -> Any:
+        if not isinstance(refusal, OutOfStock):
+            return str(refusal)
+        (line,) = refusal.shortages
+        key = line.inventory.pk
+        self.holders = refusal.orders or sorted(_holds.live(connections[self._using], [key])[key])
+        if refusal.orders or not self.holders:
+            return str(refusal)
+        advice = _(
+            "Orders hold another %(units)s. To free those, first amend or cancel the orders."
+        )
+        return f"{refusal} {advice % {'units': on_hand(line.inventory) - line.available}}"
+
+    def _set(self, **values: Any) -> None:
+        self.data = {**dict(self.data.items()), **values}
+
     def _start_again(self) -> Any:
-        self.data = {**dict(self.data.items()), "submission": uuid4()}
+        self._set(submission=uuid4())
         return _(
             "This form was already sent with other values, and those were recorded. "
             "Send it again to record these as well."
@@ -160,6 +206,14 @@ class TransferForm(StepForm):
     )
     quantity = forms.IntegerField(label=_("Quantity"), min_value=1, help_text=_("Units to move."))
 
+    def clean_target(self) -> Any:
+        values = self.cleaned_data | self._identity
+        if values["target"] == values.get("store"):
+            raise forms.ValidationError(
+                _("The units would stay in the same store. Name the store that they go to.")
+            )
+        return values["target"]
+
     def summary(self, item: Inventory | None = None) -> str:
         target = self.cleaned_data["target"] or _("the stock without a store")
         values = _units(self.cleaned_data["quantity"], item) | {"target": target}
@@ -177,20 +231,56 @@ class TransferForm(StepForm):
 
 class CountForm(StepForm):
     route, verb, heading = "count", _("Count"), _("Count %(item)s")
-    introduction = _("Set the stock to what is on the shelf.")
+    introduction = _(
+        "Set the stock to what was on the shelf when you opened this page. "
+        "What is sold or delivered after that is allowed for."
+    )
 
     quantity = forms.IntegerField(
         label=_("On the shelf"),
         min_value=0,
+        # Or Back would put the old number beside a new mark.
+        widget=forms.NumberInput({"autocomplete": "off"}),
         help_text=_("Include the units that orders have frozen."),
     )
+    mark = MarkField()
+
+    def __init__(self, data: Any, item: Inventory | None) -> None:
+        super().__init__(data, item)
+        if not self.is_bound:
+            self.initial["mark"] = Mark.now(self._using, item)
+
+    def remark(self) -> str:
+        mark = self.fields["mark"].to_python(self["mark"].value())
+        if not self._item or not mark or mark.on_hand in (None, on_hand(self._item)):
+            return ""
+        return str(_("When you opened this page, the stock was %s.") % mark.on_hand)
 
     def summary(self, item: Inventory | None = None) -> str:
-        return _("Counted %(units)s.") % _units(self.cleaned_data["quantity"], item)
+        counted = self.cleaned_data["quantity"]
+        text = _("Counted %(units)s.") % _units(counted, item)
+        if item and item.changed and (moved := on_hand(item) - counted):
+            text += " " + _("Since you opened the form, it has changed by %+d.") % moved
+        return text
 
     def _take(self, item: Inventory, **note: Any) -> Inventory:
-        counts = {item.sku: self.cleaned_data["quantity"]}
-        return ledger.count(counts, store=item.store, date=item.date, **note)[item.sku]
+        if not (mark := self.cleaned_data["mark"]):
+            raise StaleCount(_("This form does not say when it was opened."))
+        name = Name(_input.text(item.sku, "SKU"), _input.store(item.store), _input.date(item.date))
+        counts = {name: _input.quantity(self.cleaned_data["quantity"], name, may_be_zero=True)}
+        return run_with_room(self._using, _counts.count, counts, _input.note(**note), mark)[name]
+
+    def _explain(self, refusal: InventoryError) -> Any:
+        if isinstance(refusal, StaleCount | CountTooLow):
+            return self._count_again(refusal)
+        return super()._explain(refusal)
+
+    def _start_again(self) -> Any:
+        return self._count_again(_("This form was already sent with another number."))
+
+    def _count_again(self, cause: object) -> str:
+        self._set(submission=uuid4(), quantity="", mark=Mark.now(self._using, self._item))
+        return f"{cause} {_('Count the shelf again, as it is now.')}"
 
 
 FORMS = (RestockForm, WriteOffForm, TransferForm, CountForm)

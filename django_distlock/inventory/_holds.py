@@ -11,7 +11,7 @@ from django_distlock.inventory import _history, _sql, signals
 from django_distlock.inventory._history import History
 from django_distlock.inventory._input import NO_NOTE, Note
 from django_distlock.inventory._transactions import announce, require
-from django_distlock.inventory.models import InventoryOperation, Reservation
+from django_distlock.inventory.models import ORDERED, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 State = Reservation.State
@@ -26,6 +26,22 @@ _SIGNALS = {
 def overdue(using: str) -> QuerySet[Reservation]:
     orders = Reservation.objects.using(using)
     return orders.filter(state=State.FROZEN, expires_at__lte=timezone.now())
+
+
+def live(db: BaseDatabaseWrapper, keys: Collection[int]) -> dict[int, list[str]]:
+    """The references of the orders that hold each of these items, and are not overdue."""
+    frozen = Reservation.objects.using(db.alias).filter(
+        state=State.FROZEN,
+        operations__inventory__in=_sql.among(keys),
+        operations__kind__in=ORDERED,
+    )
+    orders = set(frozen.exclude(expires_at__lte=timezone.now()))
+    histories = _history.of_each(db, orders)
+    holders = defaultdict(list)
+    for order in orders:
+        for key in histories[order.pk].held():
+            holders[key].append(order.reference)
+    return holders
 
 
 def expire(db: BaseDatabaseWrapper, keys: Collection[int]) -> int:

@@ -1,4 +1,7 @@
-"""Check the caller's arguments before anything touches the database."""
+"""Check the caller's arguments before anything touches the database.
+
+An error that a wrong value causes is translated, as staff may read it. One of type is not.
+"""
 
 import datetime
 import re
@@ -7,8 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from django.conf import settings
 from django.utils import timezone
 from django.utils.functional import Promise
+from django.utils.translation import gettext as _
 
 from django_distlock.inventory.exceptions import InvalidInput
 
@@ -43,15 +48,16 @@ def text(
     if isinstance(value, bool) or not isinstance(value, Key):
         raise InvalidInput(f"The {name} must be a str, int or UUID, not {type(value).__name__}.")
     # str() of an enum's member may be its name, and of a huge int is an error.
-    if isinstance(value, int) and abs(value) >= 10**limit:
-        raise InvalidInput(f"The {name} is longer than {limit} characters.")
-    result = str.__str__(value) if isinstance(value, str) else str(value)
+    is_huge = isinstance(value, int) and abs(value) >= 10**limit
+    result = "" if is_huge else str.__str__(value) if isinstance(value, str) else str(value)
+    if is_huge or len(result) > limit:
+        problem = _("The %(name)s is longer than %(limit)s characters.")
+        raise InvalidInput(problem % {"name": _(name), "limit": limit})
     if not result and not may_be_empty:
-        raise InvalidInput(f"The {name} is empty.")
-    if len(result) > limit:
-        raise InvalidInput(f"The {name} is longer than {limit} characters.")
+        raise InvalidInput(_("The %(name)s is empty.") % {"name": _(name)})
     if found := _UNSTORABLE.search(result):
-        raise InvalidInput(f"The {name} contains {found[0]!r}, which a database cannot store.")
+        problem = _("The %(name)s contains %(character)r, which a database cannot store.")
+        raise InvalidInput(problem % {"name": _(name), "character": found[0]})
     return result
 
 
@@ -71,7 +77,7 @@ def _day(value: object) -> datetime.date:
     if not isinstance(value, datetime.date) or isinstance(value, datetime.datetime):
         raise InvalidInput(f"The date must be a datetime.date, not {type(value).__name__}.")
     if value == UNDATED:
-        raise InvalidInput(f"The date {value} is reserved for undated stock.")
+        raise InvalidInput(_("The date %s is reserved for undated stock.") % value)
     return value
 
 
@@ -80,9 +86,10 @@ def days(start: object, end: object) -> list[datetime.date]:
     first, last = _day(start), _day(end)
     length = (last - first).days
     if length < 1:
-        raise InvalidInput(f"The end, {last}, must be after the start, {first}.")
+        problem = _("The end, %(end)s, must be after the start, %(start)s.")
+        raise InvalidInput(problem % {"end": last, "start": first})
     if length > MAX_LINES:
-        raise InvalidInput(f"A range can have at most {MAX_LINES:,} dates.")
+        raise InvalidInput(_("A range can have at most %s dates.") % f"{MAX_LINES:,}")
     return [first + datetime.timedelta(days=offset) for offset in range(length)]
 
 
@@ -92,13 +99,31 @@ def quantity(
     if isinstance(value, bool) or not isinstance(value, int):
         raise InvalidInput(f"The quantity of {item} must be an int, not {reprlib.repr(value)}.")
     if abs(value) > MAX_QUANTITY:
-        raise InvalidInput(f"The quantity of {item} is past the limit of {MAX_QUANTITY:,}.")
-    if value == 0 and not may_be_zero:
-        raise InvalidInput(f"The quantity of {item} is zero.")
-    if value < 0 and not may_be_negative:
-        least = "zero or more" if may_be_zero else "positive"
-        raise InvalidInput(f"The quantity of {item} must be {least}, not {value}.")
-    return int(value)
+        problem = _("The quantity of %(item)s is past the limit of %(limit)s.")
+    elif value == 0 and not may_be_zero:
+        problem = _("The quantity of %(item)s is zero.")
+    elif value >= 0 or may_be_negative:
+        return int(value)
+    elif may_be_zero:
+        problem = _("The quantity of %(item)s must be zero or more, not %(value)s.")
+    else:
+        problem = _("The quantity of %(item)s must be positive, not %(value)s.")
+    raise InvalidInput(problem % {"item": item, "value": value, "limit": f"{MAX_QUANTITY:,}"})
+
+
+def past(at: object) -> datetime.datetime | None:
+    """When a shelf was counted, as the log keeps its times."""
+    if at is None:
+        return None
+    if not isinstance(at, datetime.datetime):
+        raise InvalidInput(f"at must be a datetime.datetime, not {type(at).__name__}.")
+    if settings.USE_TZ and timezone.is_naive(at):
+        raise InvalidInput("at has no time zone. Give it one with timezone.make_aware().")
+    if not settings.USE_TZ and timezone.is_aware(at):
+        at = timezone.make_naive(at, timezone.get_default_timezone())
+    if at > timezone.now():
+        raise InvalidInput(_("The time of the count, %s, is in the future.") % at)
+    return at
 
 
 def note(reference: object, reason: object = "", user: Any = None, *, needed_by: str = "") -> Note:

@@ -7,7 +7,8 @@ everything else is a parameter.
 
 import datetime
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -15,11 +16,12 @@ from django.db.models import Model, QuerySet
 from django.db.models.expressions import RawSQL
 from django.utils import timezone
 
-from django_distlock.inventory._input import NO_NOTE, Note
+from django_distlock.inventory._input import MAX_LINES, NO_NOTE, Note
 from django_distlock.inventory.models import HELD, Inventory, InventoryOperation, Reservation
 
 Kind = InventoryOperation.Kind
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 EFFECTS: dict[Kind, dict[str, int]] = {
     Kind.RESTOCK: {"quantity": +1, "available": +1},
@@ -45,16 +47,23 @@ _HELD_UNITS = "quantity * CASE kind {} END".format(
 )
 
 
+def batches(values: Iterable[T]) -> Iterator[list[T]]:
+    """As many at a time as one statement takes. Only a sheet has more."""
+    rest = iter(values)
+    while batch := list(islice(rest, MAX_LINES)):
+        yield batch
+
+
 def among(keys: Iterable[int]) -> RawSQL:
     """The right side of an `__in` lookup, for one key or any number more."""
     return RawSQL(_listed(sorted(keys)), ())
 
 
-def among_texts(db: BaseDatabaseWrapper, texts: Collection[str]) -> RawSQL | Collection[str]:
-    """The same for text. Only SQLite has too few parameters for it."""
-    if db.vendor == "sqlite":
-        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(texts))])
-    return texts
+def among_values(db: BaseDatabaseWrapper, values: Collection[T]) -> RawSQL | Collection[T]:
+    """The same for text or dates. Only SQLite has too few parameters for them."""
+    if db.vendor == "sqlite" and len(values) > 1:
+        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(values), default=str)])
+    return values
 
 
 def begin_writing(db: BaseDatabaseWrapper) -> None:
@@ -72,8 +81,10 @@ def lock(
     db: BaseDatabaseWrapper, model: type[M], keys: Iterable[int], *, skip_locked: bool = False
 ) -> list[M]:
     """Lock these rows in key order, and read them."""
-    if not (keys := sorted(keys)):
-        return []
+    return [row for batch in batches(sorted(keys)) for row in _lock(db, model, batch, skip_locked)]
+
+
+def _lock(db: BaseDatabaseWrapper, model: type[M], keys: list[int], skip_locked: bool) -> list[M]:
     # MariaDB turns a list of 1,000 into a join, which may scan the table after all.
     lists = (f"id IN ({_listed(keys[start : start + 999])})" for start in range(0, len(keys), 999))
     query = f"SELECT * FROM {_by_key(db, model)} WHERE {' OR '.join(lists)} ORDER BY id"
@@ -132,20 +143,23 @@ def sample_overdue(
 
 
 def create_items(
-    db: BaseDatabaseWrapper, skus: Iterable[str], store: str, date: datetime.date | None
+    db: BaseDatabaseWrapper, names: Iterable[tuple[str, str, datetime.date | None]]
 ) -> None:
-    """Insert empty items, but for those that exist. They go in order, so rivals do not deadlock."""
-    if db.vendor == "sqlite":
-        _execute(
-            db,
-            f"INSERT OR IGNORE INTO {_STOCK} (sku, store, date, quantity, available, frozen, used)"
-            " SELECT value, %s, %s, 0, 0, 0, 0 FROM json_each(%s)",
-            [store, db.ops.adapt_datefield_value(date), json.dumps(sorted(skus))],
-        )
-    else:
-        # On InnoDB a duplicate is locked in the index of SKUs, through which no step locks it.
-        items = [Inventory(sku=sku, store=store, date=date) for sku in sorted(skus)]
-        Inventory.objects.using(db.alias).bulk_create(items, ignore_conflicts=True)
+    """Insert empty items, but for those that exist. Give them in order, lest rivals deadlock."""
+    for batch in batches(names):
+        if db.vendor == "sqlite":
+            columns = ", ".join(f"json_extract(value, '$[{index}]')" for index in range(3))
+            _execute(
+                db,
+                f"INSERT OR IGNORE INTO {_STOCK}"
+                " (sku, store, date, quantity, available, frozen, used)"
+                f" SELECT {columns}, 0, 0, 0, 0 FROM json_each(%s)",
+                [json.dumps(batch, default=str)],
+            )
+        else:
+            # On InnoDB a duplicate is locked in the index of SKUs, through which no step locks it.
+            items = [Inventory(sku=sku, store=store, date=date) for sku, store, date in batch]
+            Inventory.objects.using(db.alias).bulk_create(items, ignore_conflicts=True)
 
 
 def forget(db: BaseDatabaseWrapper, item: Inventory) -> None:
@@ -179,6 +193,7 @@ def post(
     order: Reservation | None = None,
     note: Note = NO_NOTE,
     counted: Mapping[int, int] | None = None,
+    counted_at: datetime.datetime | None = None,
 ) -> bool:
     """Log the lines and move their stock. If this is false, the caller must roll back."""
     source, amount, where = _line_source(db, lines)
@@ -186,8 +201,10 @@ def post(
     if order:
         columns["reservation_id"] = f"{order.pk:d}"
     if counted:
-        columns["counted"] = _amount_by_key(sorted(counted.items()))
-    return _log_and_move(db, kind, lines, note, columns, source or f"{_STOCK} WHERE {where}")
+        columns["counted"] = _amount_by_key([(key, counted[key]) for key in sorted(lines)])
+    shared = {"counted_at": db.ops.adapt_datetimefield_value(counted_at)} if counted_at else {}
+    origin = source or f"{_STOCK} WHERE {where}"
+    return _log_and_move(db, kind, lines, note, columns, origin, **shared)
 
 
 def post_held_lines(
@@ -214,9 +231,10 @@ def _log_and_move(
     note: Note,
     columns: Mapping[str, str],
     origin: str,
+    **shared: Any,
 ) -> bool:
     """`columns` has the expression over `origin` of each column that differs between entries."""
-    shared = {"kind": kind.value, "created_at": _now(db), **vars(note)}
+    shared |= {"kind": kind.value, "created_at": _now(db), **vars(note)}
     names = ", ".join(db.ops.quote_name(name) for name in (*columns, *shared))
     values = ", ".join([*columns.values(), *["%s"] * len(shared)])
     append = f"INSERT INTO {_LOG} ({names}) SELECT {values} FROM {origin}"

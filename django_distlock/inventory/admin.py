@@ -1,22 +1,36 @@
 """Admin pages. They only read, but for forms that go through the ledger."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from asgiref.sync import sync_to_async
 from django.contrib import admin, messages
 from django.contrib.admin.helpers import AdminForm
+from django.contrib.admin.options import IncorrectLookupParameters
 from django.contrib.admin.utils import unquote
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model, Q, QuerySet
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.core.handlers.asgi import ASGIRequest
+from django.db.models import Model, QuerySet
+from django.http import (
+    Http404,
+    HttpRequest,
+    HttpResponse,
+    HttpResponseRedirect,
+    QueryDict,
+    StreamingHttpResponse,
+)
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext_lazy as _
 
-from django_distlock.inventory import _removal
+from django_distlock.inventory import _filters, _removal
 from django_distlock.inventory._forms import FORMS, StepForm
+from django_distlock.inventory._sheets import exports
+from django_distlock.inventory._upload import UploadForm
 from django_distlock.inventory.exceptions import InventoryError
 from django_distlock.inventory.models import COUNTERS, Inventory, InventoryOperation, Reservation
 
@@ -29,8 +43,19 @@ else:
 
 Kind = InventoryOperation.Kind
 
+_LINKED_ORDERS = 20
+_POPUP = ("_popup", "_to_field")
+
+
+async def _one_by_one(pages: Iterator[str]) -> AsyncIterator[str]:
+    """Under ASGI, Django would read all of a plain iterator before it sent any."""
+    while page := await sync_to_async(lambda: next(pages, ""))():
+        yield page
+
 
 class _ReadOnlyAdmin(_ModelAdmin):
+    _file_name: str
+
     class Media:
         css = {"all": ["distlock_inventory/admin.css"]}
 
@@ -46,6 +71,31 @@ class _ReadOnlyAdmin(_ModelAdmin):
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         hidden = () if self._may_view(request, InventoryOperation) else ("log",)
         return [name for name in super().get_fields(request, obj) if name not in hidden]
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self._path("export/", "export", self._export_view), *super().get_urls()]
+
+    def _path(self, route: str, name: str, view: Callable[..., Any]) -> URLPattern:
+        name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
+        return path(route, self.admin_site.admin_view(view), name=name)
+
+    def _export_view(self, request: HttpRequest) -> HttpResponse | StreamingHttpResponse:
+        """All the pages of the list, with its search and its filters."""
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        try:
+            rows = self.get_changelist_instance(request).queryset
+        except IncorrectLookupParameters:
+            return HttpResponseRedirect(f"{self._url(self.model, 'changelist')}?e=1")
+        # The mark tells Excel that it is UTF-8.
+        pages = chain(
+            "\ufeff", exports.as_csv(rows.using(rows.db), timezone.get_current_timezone())
+        )
+        return StreamingHttpResponse(
+            _one_by_one(pages) if isinstance(request, ASGIRequest) else pages,
+            content_type="text/csv; charset=utf-8",
+            headers={"Content-Disposition": f'attachment; filename="{self._file_name}"'},
+        )
 
     def _may_view(self, request: HttpRequest, model: type[Model]) -> bool:
         site = self.admin_site
@@ -68,26 +118,11 @@ class _ReadOnlyAdmin(_ModelAdmin):
         )
 
 
-class _AvailabilityFilter(admin.SimpleListFilter):
-    title = _("availability")
-    parameter_name = "availability"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[str, Any]]:
-        return [("available", _("In stock")), ("none", _("Sold out")), ("frozen", _("With holds"))]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        conditions = {
-            "available": {"available__gt": 0},
-            "none": {"available": 0},
-            "frozen": {"frozen__gt": 0},
-        }
-        return queryset.filter(**conditions.get(self.value() or "", {}))
-
-
 @admin.register(Inventory)
 class InventoryAdmin(_ReadOnlyAdmin):
+    _file_name = "stock.csv"
     list_display = ["sku", "store", "date", "bar", "available", "frozen", "used", "quantity"]
-    list_filter = [_AvailabilityFilter, "store", "date"]
+    list_filter = [_filters.AvailabilityFilter, ("store", _filters.StoreFilter), "date"]
     search_fields = ["sku", "store"]
     ordering = ["sku", "store", "date_key"]
     fields = readonly_fields = ("sku", "store", "date", "bar", *COUNTERS, "log")
@@ -109,14 +144,14 @@ class InventoryAdmin(_ReadOnlyAdmin):
         )
 
     def has_restock_permission(self, request: HttpRequest) -> bool:
-        """Whether the user may restock, write off, transfer and count.
+        """Whether the user may restock, write off, transfer, count and upload.
 
         By default, that takes Django's permission to change stock items.
         """
         return _ModelAdmin.has_change_permission(self, request)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """Only for one item at a time, and only while nothing refers to it."""
+        """Only for one item at a time, with no history, and to which nothing refers."""
         is_allowed = obj is not None and _ModelAdmin.has_delete_permission(self, request, obj)
         return is_allowed and _removal.is_unused(obj)
 
@@ -150,22 +185,21 @@ class InventoryAdmin(_ReadOnlyAdmin):
         return super().render_change_form(request, context, *args, **kw)
 
     def get_urls(self) -> list[URLPattern]:
-        urls = []
-        for form in FORMS:
-            view = self.admin_site.admin_view(partial(self._step_view, form_class=form))
-            name = f"{self.opts.app_label}_{self.opts.model_name}_{form.route}"
-            urls += [
-                path(f"{start}{form.route}/", view, name=name)
-                for start in ("", "<path:object_id>/")
-            ]
-        return [*urls, *super().get_urls()]
+        steps = [
+            self._path(f"{start}{form.route}/", form.route, partial(self._step_view, form))
+            for form in FORMS
+            for start in ("", "<path:object_id>/")
+        ]
+        return [*steps, self._path("upload/", "upload", self._upload_view), *super().get_urls()]
 
     def _steps(self, request: HttpRequest, *key: int) -> list[tuple[Any, str]]:
-        forms = FORMS if self.has_restock_permission(request) else ()
-        return [(form.verb, self._url(self.model, form.route, *key)) for form in forms]
+        if not self.has_restock_permission(request):
+            return []
+        steps = [(form.verb, self._url(self.model, form.route, *key)) for form in FORMS]
+        return steps if key else [*steps, (UploadForm.verb, self._url(self.model, "upload"))]
 
     def _step_view(
-        self, request: HttpRequest, form_class: type[StepForm], object_id: str | None = None
+        self, form_class: type[StepForm], request: HttpRequest, object_id: str | None = None
     ) -> HttpResponse:
         if not self.has_restock_permission(request):
             raise PermissionDenied
@@ -175,22 +209,57 @@ class InventoryAdmin(_ReadOnlyAdmin):
         form = form_class(request.POST if request.method == "POST" else None, item)
         if result := form.save(request.user):
             self._report(request, form, result)
-            return HttpResponseRedirect(self._url(self.model, "changelist"))
+            return self._back_to_the_list(request)
+        title = form.heading % {"item": item} if item else form.verb
+        orders = self._links_to(request, form.holders[:_LINKED_ORDERS])
+        return self._render(request, "step", form, title=title, item=item, orders=orders)
+
+    def _upload_view(self, request: HttpRequest) -> HttpResponse:
+        if not self.has_restock_permission(request):
+            raise PermissionDenied
+        form = UploadForm(*(request.POST, request.FILES) if request.POST else (None, None))
+        if not form.save(request.user):
+            return self._render(request, "upload", form, title=_("Upload a sheet"))
+        if form.changed:
+            self.message_user(request, f"{_('Loaded.')} {form.plan}", messages.SUCCESS)
+        else:  # After a double click, this is the only answer that the user sees.
+            text = _("“%s” is in the log already, and counts only once.")
+            self.message_user(request, text % form.cleaned_data["reference"], messages.WARNING)
+        return self._back_to_the_list(request)
+
+    def _links_to(self, request: HttpRequest, references: list[str]) -> list[tuple[str, str]]:
+        if not references or not self._may_view(request, Reservation):
+            return []
+        orders = self.admin_site.get_model_admin(Reservation).get_queryset(request)
+        return [
+            (order.reference, self._url(Reservation, "change", order.pk))
+            for order in orders.filter(reference__in=references).order_by("reference")
+        ]
+
+    def _back_to_the_list(self, request: HttpRequest) -> HttpResponse:
+        """With its filters, and as a popup if it was one."""
+        query = QueryDict(request.GET.get("_changelist_filters"), mutable=True)
+        for name in request.GET.keys() & _POPUP:
+            query[name] = request.GET[name]
+        url = self._url(self.model, "changelist")
+        return HttpResponseRedirect(f"{url}?{query.urlencode()}" if query else url)
+
+    def _render(self, request: HttpRequest, page: str, form: Any, **more: Any) -> HttpResponse:
         fieldsets: Any = [(None, {"fields": list(form.fields)})]
         context = {
             **self.admin_site.each_context(request),
-            "title": form.heading % {"item": item} if item else form.verb,
             "original": form.verb,
-            "item": item,
             "opts": self.opts,
+            "is_popup": "_popup" in request.GET,
             "has_view_permission": self.has_view_permission(request),
             "form": form,
-            "adminform": AdminForm(form, fieldsets, {}),  # type: ignore[arg-type]
+            "adminform": AdminForm(form, fieldsets, {}),
             "errors": form.errors,
             "media": self.media + form.media,
         }
         request.current_app = self.admin_site.name
-        return TemplateResponse(request, "admin/distlock_inventory/inventory/step.html", context)
+        template = f"admin/distlock_inventory/inventory/{page}.html"
+        return TemplateResponse(request, template, context | more)
 
     def _report(self, request: HttpRequest, form: StepForm, item: Inventory) -> None:
         summary, level = form.summary(item), messages.SUCCESS
@@ -211,8 +280,9 @@ class InventoryAdmin(_ReadOnlyAdmin):
 
 @admin.register(Reservation)
 class ReservationAdmin(_ReadOnlyAdmin):
+    _file_name = "orders.csv"
     list_display = ["reference", "state", "overdue", "created_at", "expires_at"]
-    list_filter = ["state", "created_at"]
+    list_filter = ["state", ("created_at", _filters.PeriodFilter)]
     search_fields = ["reference"]
     fields = readonly_fields = (
         *("reference", "state", "created_at", "expires_at"),
@@ -240,33 +310,15 @@ class ReservationAdmin(_ReadOnlyAdmin):
         return listed or self.get_empty_value_display()
 
 
-class _StepFilter(admin.SimpleListFilter):
-    """By kind, with write-offs apart: the log has them as negative restocks."""
-
-    title = _("step")
-    parameter_name = "step"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> Iterable[tuple[str, Any]]:
-        return [Kind.choices[0], ("write-off", _("Write-off")), *Kind.choices[1:]]
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not (step := self.value()):
-            return queryset
-        conditions: dict[str, Q] = {
-            Kind.RESTOCK: Q(kind=Kind.RESTOCK, quantity__gt=0),
-            "write-off": Q(kind=Kind.RESTOCK, quantity__lt=0),
-        }
-        return queryset.filter(conditions.get(step, Q(kind=step)))
-
-
 @admin.register(InventoryOperation)
 class InventoryOperationAdmin(_ReadOnlyAdmin):
+    _file_name = "log.csv"
     fields = (
-        *("created_at", "step", "inventory", "quantity", "counted"),
+        *("created_at", "step", "inventory", "quantity", "counted", "counted_at"),
         *("reservation", "reference", "reason", "user"),
     )
     list_display = ["created_at", "step", "inventory", "units", "order", "details"]
-    list_filter = [_StepFilter, "created_at"]
+    list_filter = [_filters.StepFilter, ("created_at", _filters.PeriodFilter)]
     list_select_related = ()  # With a join, MariaDB sorts the whole log to find one page.
     search_fields = ["inventory__sku", "reservation__reference", "reference", "reason", "user"]
     show_full_result_count = False

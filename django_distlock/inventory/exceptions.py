@@ -25,6 +25,10 @@ class InvalidInput(InventoryError, ValueError):
     """An argument has the wrong type, or is past a limit."""
 
 
+class StaleCount(InvalidInput):
+    """A count is older than the item's latest."""
+
+
 class UnknownInventory(InventoryError):
     """The stock has no row in this database."""
 
@@ -90,6 +94,15 @@ class OutOfStock(_ShortageError):
         if not self.orders:
             return str(line)
         return _("%(inventory)s (held %(wanted)s, counted %(available)s)") % vars(line)
+
+
+class CountTooLow(OutOfStock):
+    """More has left the shelf since a count than the count found."""
+
+    _problem = gettext_lazy("More has left the shelf since the count than was counted")
+
+    def _describe(self, line: Shortage) -> str:
+        return _("%(inventory)s (%(wanted)s gone, counted %(available)s)") % vars(line)
 
 
 class ExcessDeduction(_ShortageError):

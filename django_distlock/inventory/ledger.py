@@ -10,12 +10,14 @@ from asgiref.sync import sync_to_async
 from django.db import router
 from django.utils.translation import gettext as _
 
-from django_distlock.inventory import _audit, _holds, _input, _lines, _orders, _stock
+from django_distlock.inventory import _audit, _counts, _holds, _input, _lines, _orders, _stock
 from django_distlock.inventory._audit import Drift
+from django_distlock.inventory._counts import Count
 from django_distlock.inventory._input import Key
+from django_distlock.inventory._items import Name
 from django_distlock.inventory._lines import Counts, Lines
 from django_distlock.inventory._room import run_with_room
-from django_distlock.inventory._stock import Count, Place, Transfer
+from django_distlock.inventory._stock import Transfer
 from django_distlock.inventory._transactions import run
 from django_distlock.inventory.exceptions import InvalidInput
 from django_distlock.inventory.models import Inventory, Reservation
@@ -77,13 +79,12 @@ def restock(
         user: Who, for the log: a user or a name.
         using: The database alias. By default, the routers choose.
     """
-    sku = _input.text(sku, "SKU")
-    place = Place(_input.store(store), _input.date(date))
-    quantity = _input.quantity(quantity, sku, may_be_negative=True)
-    request = sku, place, quantity, _input.note(reference, reason, user)
+    name = Name(_input.text(sku, "SKU"), _input.store(store), _input.date(date))
+    quantity = _input.quantity(quantity, name.sku, may_be_negative=True)
+    note = _input.note(reference, reason, user)
     if quantity > 0:
-        return run(_alias(using), _stock.restock, *request, make_room=False)
-    return run_with_room(_alias(using), _stock.restock, *request)
+        return run(_alias(using), _stock.deliver, {name: quantity}, note)[name]
+    return run_with_room(_alias(using), _stock.write_off, name, -quantity, note)
 
 
 def transfer(
@@ -112,12 +113,13 @@ def transfer(
         using: The database alias. By default, the routers choose.
     """
     sku, date = _input.text(sku, "SKU"), _input.date(date)
-    ends = Place(_input.store(source, "source"), date), Place(_input.store(target, "target"), date)
+    stores = _input.store(source, "source"), _input.store(target, "target")
+    ends = [Name(sku, store, date) for store in stores]
     if ends[0] == ends[1]:
         raise InvalidInput(_("The source and the target are the same store, %r.") % ends[0].store)
     quantity = _input.quantity(quantity, sku)
     note = _input.note(reference, reason, user, needed_by="A transfer")
-    return run_with_room(_alias(using), _stock.transfer, sku, quantity, *ends, note)
+    return run_with_room(_alias(using), _stock.transfer, quantity, *ends, note)
 
 
 def count(
@@ -126,6 +128,7 @@ def count(
     reference: Key,
     store: Key = "",
     date: datetime.date | None = None,
+    at: datetime.datetime | None = None,
     reason: str = "",
     user: "AbstractBaseUser | AnonymousUser | str | None" = None,
     using: str | None = None,
@@ -137,13 +140,17 @@ def count(
         reference: Counts once for each item, so one stocktake can take many calls.
         store: Where they were counted.
         date: The day, for stock that is sold by the day.
+        at: When they were counted; by default, now. What has moved since stays moved. A time in
+            the future, or before an item's latest count, raises `InvalidInput`.
         reason: Why, for the log.
         user: Who, for the log: a user or a name.
         using: The database alias. By default, the routers choose.
     """
-    place = Place(_input.store(store), _input.date(date))
+    store, date, at = _input.store(store), _input.date(date), _input.past(at)
     note = _input.note(reference, reason, user, needed_by="A count")
-    return run_with_room(_alias(using), _stock.count, _lines.by_sku(counts), place, note)
+    units = {Name(sku, store, date): each for sku, each in _lines.by_sku(counts).items()}
+    items = run_with_room(_alias(using), _counts.count, units, note, at)
+    return Count({name.sku: item for name, item in items.items()})
 
 
 def freeze(

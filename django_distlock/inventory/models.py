@@ -213,6 +213,7 @@ class InventoryOperation(models.Model):
     reference = ExactCharField(max_length=MAX_TEXT_LENGTH, blank=True, default="")
     created_at = models.DateTimeField()
     counted = models.BigIntegerField(null=True, blank=True)
+    counted_at = models.DateTimeField(null=True, blank=True)
     reason = ExactCharField(max_length=MAX_NOTE_LENGTH, blank=True, default="", db_default="")
     # Text, not a foreign key: the log outlives accounts, which may be in another database.
     user = ExactCharField(max_length=MAX_NOTE_LENGTH, blank=True, default="", db_default="")
@@ -235,6 +236,8 @@ class InventoryOperation(models.Model):
         ]
 
     def __str__(self) -> str:
+        if self.kind == self.Kind.RESTOCK and self.quantity < 0:
+            return f"write-off {-self.quantity}"
         return f"{self.kind} {self.quantity}"
 
     save = delete = _refuse
@@ -257,6 +260,7 @@ def _translate_default_names() -> None:
         "reservation": _("reservation"),
         "kind": _("kind"),
         "counted": _("counted"),
+        "counted_at": _("counted at"),
         "reason": _("reason"),
         "user": _("user"),
     }

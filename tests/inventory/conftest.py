@@ -1,5 +1,6 @@
 import pytest
 from django.apps import apps
+from django.contrib.auth.models import User
 from django.core.management.color import no_style
 from django.db import connection
 
@@ -24,3 +25,9 @@ def mug(database):
 @pytest.fixture
 def cap(database):
     return ledger.restock("CAP", 5)
+
+
+@pytest.fixture
+def boss(database, client):
+    client.force_login(User.objects.create_superuser("boss"))
+    return client

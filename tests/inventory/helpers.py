@@ -1,4 +1,7 @@
+import io
+
 import pytest
+from django.core.management import call_command
 
 from django_distlock.inventory.models import Inventory, InventoryOperation, Reservation
 
@@ -19,3 +22,15 @@ def everything():
 
 def short_lines(error):
     return [(line.inventory, line.wanted, line.available) for line in error.shortages]
+
+
+def shelves():
+    """The units on hand, by each item's name."""
+    return {str(item): item.available + item.frozen for item in Inventory.objects.all()}
+
+
+def command(*args, **options):
+    """What `manage.py inventory` prints."""
+    output = io.StringIO()
+    call_command("inventory", *args, stdout=output, **options)
+    return output.getvalue()

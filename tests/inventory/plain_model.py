@@ -50,6 +50,8 @@ class Model:
         self.quantity = Counter()
         self.orders = {}
         self.references = {}
+        self.corrections = Counter()
+        self.counted_at = {}
 
     def frozen(self):
         return sum((each.held for each in self.orders.values()), Counter())
@@ -59,6 +61,13 @@ class Model:
 
     def available(self):
         return self.quantity - self.frozen() - self.used()
+
+    def moved(self):
+        """All that has come to each shelf or left it, which a count's correction has not."""
+        total = self.quantity.copy()
+        total.subtract(self.used())
+        total.subtract(self.corrections)
+        return total
 
     def overdue(self):
         return [each for each in self.orders.values() if each.held and each.overdue]
@@ -88,14 +97,18 @@ class Model:
             self.references.update(dict.fromkeys(keys, (source, target, units)))
         return result
 
-    def count(self, counts, reference):
+    def count(self, counts, reference, at, moved_by_then):
         earlier = {item: self.references.get(("count", item, reference)) for item in counts}
         new = [item for item in counts if earlier[item] is None]
         if any(earlier[item] not in (None, counts[item]) for item in counts):
             return "ReferenceConflict"
-        shelf = self.quantity - self.used()
-        result = bool(new) and self.adjust({item: counts[item] - shelf[item] for item in new})
+        if any(self.counted_at.get(item, at) > at for item in new):
+            return "StaleCount"
+        changes = {i: counts[i] - moved_by_then[i] - self.corrections[i] for i in new}
+        result = bool(new) and self.adjust(changes)
         if result is True:
+            self.corrections.update(changes)
+            self.counted_at.update(dict.fromkeys(new, at))
             self.references.update({("count", item, reference): counts[item] for item in new})
         return result
 

@@ -1,8 +1,10 @@
 import datetime
 import re
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import time_machine
 from django.apps import apps
 from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
@@ -10,7 +12,7 @@ from django.contrib.contenttypes.models import ContentType
 from django.db import connection, models
 from django.test.utils import CaptureQueriesContext
 
-from django_distlock.inventory import ledger
+from django_distlock.inventory import _sql, ledger
 from django_distlock.inventory.admin import InventoryAdmin
 from django_distlock.inventory.models import Inventory
 from tests.inventory.helpers import counters, everything, only_on
@@ -22,14 +24,21 @@ ORDERS = "/warehouse/distlock_inventory/reservation/"
 LOG = "/warehouse/distlock_inventory/inventoryoperation/"
 
 
-@pytest.fixture
-def boss(database, client):
-    client.force_login(User.objects.create_superuser("boss"))
-    return client
-
-
 def form(**values):
     return {"submission": uuid.uuid4(), **values}
+
+
+def opened(client, url):
+    """What a browser would send from the form on this page."""
+    return fields_of(client.get(url))
+
+
+def fields_of(page):
+    return {field.html_name: field.value() or "" for field in page.context["form"]}
+
+
+def send(client, url, **values):
+    return client.post(url, opened(client, url) | values)
 
 
 def clerk_with(*permissions):
@@ -80,14 +89,71 @@ def test_only_an_unused_item_can_be_deleted(boss, mug, cap, monkeypatch):
     ledger.freeze("o", {mug: 1})
     ledger.unfreeze("o")
     moved = ledger.transfer("CAP", 1, source="", target="York", reference="van").target
+    ledger.restock("POT", 160)
+    delivered = ledger.restock("POT", 5)
     before = everything()
     typo = ledger.count({"mug": 3}, reference="c")["mug"]
-    assert [delete(item).status_code for item in (mug, cap, moved)] == [403] * 3
+    assert [delete(item).status_code for item in (mug, cap, moved, delivered)] == [403] * 4
     assert "deleted successfully" in delete(typo).text
     assert "is gone" in delete(typo).text
     monkeypatch.setattr(InventoryAdmin, "has_delete_permission", lambda *args: True)
     assert "now in use" in delete(mug).text  # As when an order comes after the first check.
     assert everything() == before
+
+
+class TestCountForm:
+    @pytest.fixture(params=["the item's", "the list's"])
+    def url(self, request, mug):
+        return f"{STOCK}{mug.pk}/count/" if request.param == "the item's" else f"{STOCK}count/"
+
+    def test_a_sale_after_it_was_opened_stays_sold_whatever_the_clocks(self, boss, mug, url):
+        ledger.freeze("o", {mug: 10})
+        values = opened(boss, url) | {"sku": "MUG", "quantity": 10, "reason": "x"}
+        with time_machine.travel(datetime.timedelta(hours=-1)):
+            ledger.deduct("o")
+        page = boss.post(url, values, follow=True).text
+        assert "it has changed by -10. Now available: 0." in page
+        assert "already in the log" in boss.post(url, values, follow=True).text
+        assert counters(mug) == (0, 0, 10)
+
+    @pytest.mark.parametrize(
+        ("meanwhile", "cause"),
+        [
+            (lambda: ledger.count({"MUG": 7}, reference="c"), "has been counted since"),
+            (lambda: ledger.restock("MUG", -3), "(3 gone, counted 2)"),
+        ],
+    )
+    def test_one_that_is_overtaken_asks_for_a_new_count(self, boss, mug, url, meanwhile, cause):
+        values = opened(boss, url) | {"sku": "MUG", "quantity": 2, "reason": "x"}
+        meanwhile()
+        page = boss.post(url, values)
+        assert cause in page.text
+        assert (fields_of(page)["quantity"], counters(mug)) == ("", (7, 0, 0))
+        boss.post(url, fields_of(page) | {"quantity": 6})
+        assert counters(mug) == (6, 0, 0)
+
+    @only_on("postgresql")
+    def test_an_entry_with_a_lower_key_may_commit_after_it_was_opened(self, boss, mug, monkeypatch):
+        """A payment is logged before it takes its turn at the stock."""
+        url, values, move = f"{STOCK}{mug.pk}/count/", {}, _sql._move
+
+        def overtake():
+            ledger.restock("MUG", 1)
+            values.update(opened(boss, url))
+            connection.close()
+
+        def move_late(*args):
+            monkeypatch.undo()
+            with ThreadPoolExecutor() as elsewhere:
+                elsewhere.submit(overtake).result()
+            return move(*args)
+
+        ledger.freeze("o", {mug: 4})
+        monkeypatch.setattr(_sql, "_move", move_late)
+        ledger.deduct("o")
+        boss.post(url, values | {"quantity": 11, "reason": "x"})
+        assert mug.operations.latest("pk").counted == 11
+        assert counters(mug) == (7, 0, 4)
 
 
 @only_on("sqlite")
@@ -182,7 +248,9 @@ class TestPages:
             ("write_off", {"sku": "mug"}, "no stock of mug"),
             ("write_off", {"reason": " "}, "required"),
             ("write_off", {"submission": ""}, "Open the page again"),
-            ("transfer", {}, "same store"),
+            ("transfer", {}, "same store. Name the store"),
+            ("count", {}, "does not say when it was opened"),
+            ("count", {"mark": "1 2 3"}, "does not say when it was opened"),
             ("transfer", {"target": "Yrok"}, "no item “MUG at Yrok”"),
             ("transfer", {"store": "Hull", "target": "York"}, "no stock of MUG at Hull"),
             ("count", {"quantity": -1}, "greater than or equal to 0"),
@@ -194,6 +262,34 @@ class TestPages:
         values = form(sku="MUG", quantity=1, reason="why") | values
         assert cause in boss.post(f"{STOCK}{route}/", values).text
         assert everything() == before
+
+    def test_a_refusal_links_the_orders_in_the_way(self, boss, mug):
+        order = ledger.freeze("<b>", {mug: 8})
+        link = f'href="{ORDERS}{order.pk}/change/" target="_blank">&lt;b&gt;</a>'
+        for user, is_linked in (
+            (User.objects.get(), True),
+            (clerk_with("change_inventory"), False),
+        ):
+            boss.force_login(user)
+            for route, advice in (
+                ("write_off", "Orders hold another 8."),
+                ("count", "First amend"),
+            ):
+                page = send(boss, f"{STOCK}{mug.pk}/{route}/", quantity=3, reason="x").text
+                assert advice in page
+                assert (link in page) == (ORDERS in page) == is_linked
+
+    def test_the_filter_forgets_a_store_without_stock(self, boss, mug):
+        ledger.transfer("MUG", 2, source="", target="Yrok", reference="there")
+        assert "?store=Yrok" in boss.get(STOCK).text
+        ledger.transfer("MUG", 2, source="Yrok", target="", reference="back")
+        assert "?store=Yrok" not in boss.get(STOCK).text
+
+    def test_a_write_offs_own_page_calls_it_one(self, boss, mug):
+        entry = ledger.restock("MUG", -1).operations.latest("pk")
+        page = boss.get(f"{LOG}{entry.pk}/change/").text
+        assert "write-off 1" in page
+        assert "restock" not in page.lower()
 
     def test_a_form_sent_again_with_other_values_asks_first(self, boss, mug):
         url, values = f"{STOCK}{mug.pk}/write_off/", form(quantity=1, reason="lost")

@@ -1,3 +1,4 @@
+import csv
 import datetime
 
 import pytest
@@ -111,25 +112,78 @@ def test_a_transfer_and_then_a_count(page, mug):
     button = fill(page, item, "Count", quantity=2, reason="stocktake")
     button.click()
     expect(page.locator(".errornote")).to_contain_text("'order-7'")
+    expect(page.locator(".stock-orders").get_by_role("link")).to_have_text("order-7")
     page.get_by_label("On the shelf").fill("5")
     button.click()
     expect(message(page)).to_have_text("Counted 5 of MUG. Now available: 2.")
 
 
+def test_the_last_lamp_is_not_sold_twice(page):
+    lamp = ledger.restock("LAMP", 1)
+    ledger.freeze("o", {lamp: 1})
+    button = fill(page, f"{STOCK}{lamp.pk}/change/", "Count", quantity=1, reason="stocktake")
+    ledger.deduct("o")
+    button.dblclick()
+    expect(message(page)).to_contain_text("Now available: 0.")
+    page.go_back()
+    expect(page.get_by_label("On the shelf")).to_have_value("")
+    assert counters(lamp) == (0, 0, 1)
+
+
+def test_a_restock_in_a_popup_leads_back_to_the_popup(page, mug):
+    button = fill(page, f"{STOCK}?_to_field=id&_popup=1&q=mug", "Restock", sku="MUG", quantity=1)
+    expect(page.locator("body.popup")).to_be_visible()
+    button.click()
+    expect(message(page)).to_contain_text("Now available: 11.")
+    expect(page.locator("#searchbar")).to_have_value("mug")
+    expect(page.locator("[data-popup-opener]")).to_have_attribute("data-popup-opener", str(mug.pk))
+
+
+def test_one_upload_and_one_download(page, mug):
+    def preview(text):
+        sheet = {"name": "stock.csv", "mimeType": "text/csv", "buffer": text.encode()}
+        page.get_by_label("File").set_input_files(sheet)
+        page.get_by_role("button", name="Preview").click()
+
+    ledger.freeze("o", {mug: 2})
+    before = everything()
+    fill(page, STOCK, "Upload", reference="opening")
+    preview("sku;qty\nMUG;1\nPOT;<b>\n")
+    expect(page.locator(".stock-problems li")).to_contain_text(["Row 2: Not enough", "B3: '<b>'"])
+    preview("sku;qty\nMUG;8\n" + "".join(f"{number:04};5\n" for number in range(199)))
+    expect(page.locator(".stock-changes tbody tr")).to_have_count(200)
+    expect(page.locator(".stock-changes td")).to_contain_text(
+        ["MUG", "10", "8", "0000", "New item"]
+    )
+    assert everything() == before
+
+    ledger.deduct("o")
+    page.get_by_role("button", name="Load").dblclick()
+    expect(page.locator(".paginator")).to_contain_text("200 stock items")
+    assert counters(mug) == (6, 0, 2)
+
+    page.goto(f"{LOG}?step=count")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download CSV").click()
+    with open(download.value.path(), encoding="utf-8-sig") as file:
+        assert sum(int(row["available"]) for row in csv.DictReader(file)) == 199 * 5 - 2
+
+
 def test_a_clerk_sees_no_link_that_they_cannot_follow(page, client, mug):
-    order = ledger.freeze("o", {mug: 1})
+    order = ledger.freeze("one MUG", {mug: 1})
     page.goto(STOCK)
     for permissions, urls in (
         (["view_inventory"], [STOCK, f"{STOCK}{mug.pk}/change/"]),
-        (["view_reservation"], [f"{ORDERS}{order.pk}/change/"]),
-        (["view_inventoryoperation"], [f"{LOG}{order.operations.get().pk}/change/"]),
+        (["change_inventory"], [STOCK, f"{STOCK}{mug.pk}/change/", f"{STOCK}{mug.pk}/count/"]),
+        (["view_reservation"], [ORDERS, f"{ORDERS}{order.pk}/change/"]),
+        (["view_inventoryoperation"], [LOG, f"{LOG}{order.operations.get().pk}/change/"]),
     ):
         client.force_login(clerk_with(*permissions))
         sign_in(page, client, page.evaluate("location.origin"))
         for url in urls:
             page.goto(url)
             expect(page.locator("#content")).to_contain_text("MUG")
-            links = page.locator("#content a[href]").evaluate_all("all => all.map(a => a.href)")
+            links = page.locator("#main a[href], nav a").evaluate_all("all => all.map(a => a.href)")
             assert {page.request.get(link).status for link in links} == {200}
 
 
@@ -139,7 +193,7 @@ def test_no_column_is_cut_off(page):
     order = ledger.freeze("0f8fad5b-d9cb-469f-a165-70867728950e", {room: 2}, expires_in=0)
     ledger.restock(room.sku, -1, store=room.store, date=day, reason="A leak", user="ann")
     pages = [STOCK, ORDERS, f"{STOCK}{room.pk}/change/", f"{ORDERS}{order.pk}/change/"]
-    for url in [*pages, f"{STOCK}transfer/", LOG]:
+    for url in [*pages, f"{STOCK}transfer/", f"{STOCK}upload/", LOG]:
         page.goto(url)
         for width in (1280, 1024, 800, 375):
             page.set_viewport_size({"width": width, "height": 800})

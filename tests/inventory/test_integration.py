@@ -12,6 +12,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.core.management import call_command
 from django.db import transaction
+from django.utils import timezone
 
 from django_distlock import inventory
 from django_distlock.inventory import InvalidInput, OutOfStock, ledger, signals
@@ -241,6 +242,7 @@ def test_the_manuals_examples(database):
         pot=ledger.restock("POT", 1),
         order=SimpleNamespace(pk="order-7"),
         request=SimpleNamespace(user="ann"),
+        counted_at=timezone.now(),
     )
     assert counters(page["mug"]) == (98, 1, 0)
     assert [counters(night) for night in page["nights"]] == [(11, 1, 0)] * 3

@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from django.utils import timezone
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -48,7 +49,7 @@ class Shop(RuleBasedStateMachine):
     def open(self):
         """With orders under way, since chance alone seldom gets as far as a refund."""
         empty_tables()
-        self.model, self.steps = Model(), []
+        self.model, self.steps, self.moments = Model(), [], []
         self.items = {(sku, store): ledger.restock(sku, 8, store=store) for sku, store in ITEMS}
         self.model.quantity.update(dict.fromkeys(ITEMS, 8))
         for name in ("o1", "o1 ", "O1"):
@@ -61,6 +62,7 @@ class Shop(RuleBasedStateMachine):
 
     def check(self, real, modelled):
         self.steps.append((real, modelled))
+        self.moments.append((timezone.now(), self.model.moved()))
         assert real() == modelled()
 
     def check_order(self, step, name, real, *args):
@@ -92,17 +94,22 @@ class Shop(RuleBasedStateMachine):
 
     @rule(
         counts=st.dictionaries(st.sampled_from("aA"), st.integers(0, 8), min_size=1),
-        reference=references,
+        reference=references | st.uuids().map(str),
+        steps_ago=st.integers(0, 6),
     )
-    def count(self, counts, reference):
+    def count(self, counts, reference, steps_ago):
+        then = self.moments[-min(steps_ago, len(self.moments))] if steps_ago else None
         by_item = {(sku, ""): units for sku, units in counts.items()}
 
+        def now():
+            return timezone.now(), self.model.moved()
+
         def real():
-            result = outcome(ledger.count, counts, reference=reference)
+            result = outcome(ledger.count, counts, reference=reference, at=then and then[0])
             return "refused" if isinstance(result, str) else result
 
         def modelled():  # A count that is both short and in conflict may name either.
-            result = self.model.count(by_item, reference)
+            result = self.model.count(by_item, reference, *then or now())
             return "refused" if isinstance(result, str) else result
 
         self.check(real, modelled)
@@ -142,6 +149,11 @@ class Shop(RuleBasedStateMachine):
         reference = reference or (part and "part")
         real = {"lines": self.pairs(part), "reference": reference, "restock": restock}
         self.check_order("refund", name, real, summed(part), reference, restock)
+
+    @rule(item=st.sampled_from(ITEMS[:2]), units=st.integers(0, 8), steps_ago=st.integers(1, 6))
+    def count_late(self, item, units, steps_ago):
+        """A rule of its own, or few histories would have two late counts of one item."""
+        self.count({item[0]: units}, f"late {len(self.steps)}", steps_ago)
 
     @rule()
     def expire(self):

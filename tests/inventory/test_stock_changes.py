@@ -6,6 +6,7 @@ import pickle
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import AnonymousUser, User
+from django.utils import timezone
 from django.utils.functional import SimpleLazyObject
 
 from django_distlock.inventory import (
@@ -103,6 +104,44 @@ class TestCount:
             ledger.count(counts, store="Leeds", date=DAY, reference=reference)
         stored = Inventory.objects.filter(store="Leeds", date=DAY).values_list("sku", "available")
         assert dict(stored) == counts
+
+
+class TestLateCount:
+    def test_what_has_moved_since_stays_moved(self, mug):
+        ledger.freeze("o", {mug: 3})
+        at = timezone.now()
+        ledger.deduct("o")
+        ledger.restock("MUG", 20)
+        for changed in (True, False):
+            assert ledger.count({"MUG": 9, "POT": 1}, reference="c", at=at).changed == changed
+        assert counters(mug) == (26, 0, 3)
+        entry = mug.operations.get(kind="count")
+        assert (entry.quantity, entry.counted, entry.counted_at) == (-1, 9, at)
+
+    def test_an_earlier_count_that_was_logged_later_is_no_movement(self, mug):
+        first, second = timezone.now(), timezone.now()
+        ledger.count({"MUG": 4}, reference="first", at=first)
+        ledger.count({"MUG": 5}, reference="second", at=second)
+        assert not ledger.count({"MUG": 4}, reference="first", at=first).changed
+        assert counters(mug) == (5, 0, 0)
+
+    def test_refusals(self, mug, cap):
+        at = timezone.now()
+        ledger.count({"CAP": 5}, reference="newer")
+        ledger.restock("MUG", -3)
+        ledger.freeze("o", {mug: 2})
+        before = everything()
+        for counts, time, error, cause in (
+            ({"MUG": 9}, at + datetime.timedelta(hours=1), InvalidInput, "in the future"),
+            ({"MUG": 9}, at.replace(tzinfo=None), InvalidInput, "no time zone"),
+            ({"MUG": 9}, at.date(), InvalidInput, "must be a datetime"),
+            ({"MUG": 9, "CAP": 1}, at, InvalidInput, "CAP has been counted since"),
+            ({"MUG": 2, "NEW": 1}, at, OutOfStock, "3 gone, counted 2"),
+            ({"MUG": 4}, at, OutOfStock, "orders that hold it: 'o'"),
+        ):
+            with pytest.raises(error, match=cause):
+                ledger.count(counts, reference="c", at=time)
+        assert everything() == before
 
 
 def test_between_gives_each_night_but_the_departure(database):

@@ -68,8 +68,10 @@ def test_the_migration_keeps_the_first_releases_data_and_lets_it_write(first_rel
 
     assert first_release.everything() == before
     first_release.step("freeze", 2, "during the deploy", "frozen")
-    added = InventoryOperation.objects.values_list("counted", "reason", "user", "user_id")
-    assert set(added) == {(None, "", "", "")}
+    added = InventoryOperation.objects.values_list(
+        "counted", "counted_at", "reason", "user", "user_id"
+    )
+    assert set(added) == {(None, None, "", "", "")}
     mug = Inventory.objects.get()
     assert not ledger.restock("Müg ", -1, store="Leeds", reference="damaged").changed
     assert not ledger.refund("paid", {mug: 1}, reference="r").changed
@@ -91,7 +93,7 @@ def test_dumpdata_then_loaddata_restores_the_ledger(database, tmp_path, monkeypa
             ledger.deduct("o", {mug: 2}, reference="parcel"),
             ledger.refund("o", {mug: 1}, reference="r", restock=False, reason=" chipped 🍺"),
             ledger.transfer("MUG", 1, source="", target="York", reference="van"),
-            ledger.count({"MUG": 6, "POT": 0}, reference="c"),
+            ledger.count({"MUG": 6, "POT": 0}, reference="c", at=now),
             ledger.unfreeze("never frozen"),
         ]
         return {step.changed for step in steps}

@@ -22,3 +22,6 @@ def test_what_staff_see_can_be_translated(admin_client, bracketed):
     refusal = admin_client.post(f"{STOCK}{item.pk}/write_off/", data).text
     for text in ("[Quantity]", "[Not enough stock]", "[&lt;b&gt; has 1 available"):
         assert text in refusal
+
+    zero = admin_client.post(f"{STOCK}{item.pk}/restock/", data | {"quantity": 0}).text
+    assert "[The quantity of &lt;b&gt; is zero.]" in zero

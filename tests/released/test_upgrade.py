@@ -70,6 +70,14 @@ def test_the_tables_survive(bare_site, new_database, kind):
     assert new.books()["stock"][0] == ("Müg ", "Leeds", None, 99, 93, 0, 6)
     assert new.total() == 3
 
+    before_the_sale = datetime.datetime.now(datetime.UTC)
+    assert old.step("freeze", "since", mugs=3)
+    assert old.step("deduct", "since")
+    late = {"store": "Leeds", "reference": "late"}
+    assert new.step("count", {"Müg ": 90}, at=before_the_sale, **late)
+    assert not old.step("count", {"Müg ": 90}, **late)
+    assert old.books()["stock"][0] == ("Müg ", "Leeds", None, 96, 87, 0, 9)
+
 
 @pytest.mark.parametrize("options", [{}, {"shared": True}, {"limit": 2}], ids=str)
 def test_a_lease_stands_and_its_handle_is_resumed(site, old, options):

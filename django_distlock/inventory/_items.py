@@ -1,0 +1,69 @@
+"""Find items by what people call them, and create those that are missing."""
+
+import datetime
+from collections.abc import Collection
+from typing import NamedTuple
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.models import QuerySet
+
+from django_distlock.inventory import _sql
+from django_distlock.inventory._input import UNDATED
+from django_distlock.inventory.exceptions import UnknownInventory
+from django_distlock.inventory.models import Inventory
+
+
+class Name(NamedTuple):
+    sku: str
+    store: str
+    date: datetime.date | None
+
+    @classmethod
+    def of(cls, item: Inventory) -> "Name":
+        return cls(item.sku, item.store, item.date)
+
+    def __str__(self) -> str:
+        return str(Inventory(**self._asdict()))
+
+
+def on_hand(item: Inventory) -> int:
+    """The units on the shelf."""
+    return item.available + item.frozen
+
+
+def find(db: BaseDatabaseWrapper, names: Collection[Name]) -> dict[Name, Inventory]:
+    found = _among(db, Inventory.objects.using(db.alias), names)
+    if len(found) < len(names) and not _sql.reads_are_current(db):
+        return _among(db, _sql.current(db, Inventory), names)
+    return found
+
+
+def get(db: BaseDatabaseWrapper, name: Name, refusal: str) -> Inventory:
+    if item := find(db, [name]).get(name):
+        return item
+    raise UnknownInventory(refusal % {"item": name})
+
+
+def get_or_create(db: BaseDatabaseWrapper, names: Collection[Name]) -> dict[Name, int]:
+    """The items' keys."""
+    found = _among(db, Inventory.objects.using(db.alias), names)
+    if missing := sorted((name for name in names if name not in found), key=_in_order):
+        _sql.create_items(db, missing)
+        found |= _among(db, _sql.current(db, Inventory), missing)
+    return {name: item.pk for name, item in found.items()}
+
+
+def _in_order(name: Name) -> tuple[str, str, datetime.date]:
+    return name.sku, name.store, name.date or UNDATED
+
+
+def _among(
+    db: BaseDatabaseWrapper, rows: QuerySet[Inventory], names: Collection[Name]
+) -> dict[Name, Inventory]:
+    found = {}
+    for batch in _sql.batches(sorted(names, key=_in_order)):
+        columns = zip(*map(_in_order, batch), strict=True)
+        skus, stores, dates = (_sql.among_values(db, set(column)) for column in columns)
+        for item in rows.filter(sku__in=skus, store__in=stores, date_key__in=dates):
+            found[Name.of(item)] = item
+    return {name: found[name] for name in names if name in found}

@@ -1,0 +1,131 @@
+"""What a cell means. One that could mean two things raises `InvalidInput`."""
+
+import datetime
+import re
+import reprlib
+import unicodedata
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from django_distlock.inventory.exceptions import InvalidInput
+
+_DIGITS_IN_A_SPREADSHEET = 15
+
+# What a spreadsheet leaves of a long number, or of a formula that failed.
+_RUINED = re.compile(r"\d[.,]\d+E\+\d+|\dE\+\d\d|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+_FORMULA_STARTS = ("=", "+", "-", "@", "'")
+
+_POINTED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_WHOLE_NUMBERS = [
+    re.compile(r"([+-]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+))(?:\.0+)?", re.ASCII),
+    re.compile(r"([+-]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+))(?:,0+)?", re.ASCII),
+    re.compile(r"([+-]?[1-9]\d{0,2}(?:[ '\u2019]\d{3})+)(?:[.,]0+)?", re.ASCII),
+]
+
+_MIDNIGHT = re.compile(r"(?:[ T]0?0:00(?::00(?:\.0+)?)?| 12:00(?::00)? AM)$")
+# The formats of a date, by the order of its parts. Points are never used with the month first.
+_DATE_FORMATS = {
+    "": [
+        *("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
+        *("%d/%b/%Y", "%d/%B/%Y", "%d/%b/%y", "%b/%d/%Y", "%B/%d/%Y"),
+    ],
+    "day": ["%d/%m/%Y", "%d/%m/%y"],
+    "month": ["%m/%d/%Y", "%m/%d/%y"],
+    "year": ["%y/%m/%d"],
+}
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Stands for a cell or a row that cannot be read."""
+
+    cause: str
+
+
+def escaped(text: str) -> str:
+    """Text that no spreadsheet takes for a formula, and that `text` reads back whole."""
+    is_formula = unicodedata.normalize("NFKC", text[:1]).startswith(_FORMULA_STARTS)
+    return f"'{text}" if is_formula or text != text.strip() or _RUINED.fullmatch(text) else text
+
+
+def text(cell: Any) -> str:
+    if isinstance(cell, str):
+        if cell.lstrip().startswith("'"):
+            return cell.lstrip()[1:]
+        if _RUINED.fullmatch(cell := cell.strip()):
+            raise _refusal(_("%s is not what was typed. Format the column as text."), cell)
+        # As some programs keep leading zeros.
+        return str(cell[2:-1] if re.fullmatch(r'="[^"]*"', cell) else cell)
+    if _is_whole(cell) and abs(cell) < 10**_DIGITS_IN_A_SPREADSHEET:
+        return str(int(cell))
+    raise _refusal(_("%s may not be what was typed. Format the column as text."), cell)
+
+
+def quantity(cell: Any, separator: str) -> int:
+    if _is_whole(cell):
+        return int(cell)
+    if not isinstance(cell, str):
+        raise _refusal(_("%s is not a whole number."), cell)
+    if not (cell := unicodedata.normalize("NFKC", cell).strip().removeprefix("'")):
+        raise InvalidInput(_("The quantity is missing."))
+    # Semicolons go with a decimal comma.
+    if _POINTED.fullmatch(cell) or (separator == ";" and re.fullmatch(r"[1-9]\d{0,2},000", cell)):
+        raise _refusal(_("%s may have thousands or decimals. Write it in digits alone."), cell)
+    for pattern in _WHOLE_NUMBERS if len(cell) < 100 else ():
+        if match := pattern.fullmatch(cell):
+            return int(re.sub(r"[^\d-]", "", match[1]))
+    raise _refusal(_("%s is not a whole number."), cell)
+
+
+class Dates:
+    """Reads a column of dates. One such as 31/01/2030 settles the order of the others."""
+
+    def __init__(self, column: Iterable[Any]) -> None:
+        self._readings = {cell: _readings(cell) for cell in set(column) if isinstance(cell, str)}
+        certain = [found for found in self._readings.values() if len(found) == 1]
+        self._orders = set().union(*certain) - {""}
+
+    def read(self, cell: Any) -> datetime.date | None:
+        if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+            return cell.date()
+        if type(cell) is datetime.date:
+            return cell
+        if isinstance(cell, str) and not cell.strip():
+            return None
+        if not (found := self._readings.get(cell)):
+            raise _refusal(_("%s is not a day. Write it as 2030-05-17."), cell)
+        settled = {day for order, day in found.items() if {order} == self._orders}
+        if len(days := settled or set(found.values())) > 1:
+            either = _(" or ").join(sorted(map(str, days)))
+            problem = _("%(cell)r may be %(either)s. Write it in that way.")
+            raise InvalidInput(problem % {"cell": cell, "either": either})
+        return days.pop()
+
+
+def _readings(cell: str) -> dict[str, datetime.date]:
+    """The day that it names, for each order of its parts in which it names one."""
+    cell = _MIDNIGHT.sub("", unicodedata.normalize("NFKC", cell).strip().removeprefix("'"))
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", cell):  # Many times faster than the formats.
+        with suppress(ValueError):
+            return {"": datetime.date.fromisoformat(cell)}
+    cell = re.sub(r"[-/, ]+", "/", cell)
+    found: dict[str, datetime.date] = {}
+    if not re.fullmatch(r"\w{1,9}[/.]\w{1,9}[/.]\d{1,4}", cell):  # Each failed format is slow.
+        return found
+    for order, formats in _DATE_FORMATS.items():
+        for pattern in formats:
+            with suppress(ValueError):
+                found[order] = datetime.datetime.strptime(cell, pattern).date()
+    return found
+
+
+def _is_whole(cell: Any) -> bool:
+    return type(cell) is int or (type(cell) is float and cell.is_integer())
+
+
+def _refusal(problem: str, cell: Any) -> InvalidInput:
+    return InvalidInput(cell.cause if isinstance(cell, Flaw) else problem % reprlib.repr(str(cell)))
