@@ -22,6 +22,11 @@ def shortened(text: str, length: int = 200) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def call_text(task_name: str, arguments: str) -> str:
+    gap = " " if arguments and not arguments.startswith("(") else ""
+    return task_name + gap + arguments
+
+
 def duration(seconds: float) -> str:
     """In its two largest units."""
     if seconds < 10:

@@ -1,24 +1,26 @@
-"""Force-releases in the admin's log."""
+"""Force-releases and cancellations in the admin's log."""
 
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
-from django.contrib.admin.models import CHANGE, LogEntry
+from django.contrib.admin.models import CHANGE, DELETION, LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.db import DatabaseError, connections, router
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 
-from django_distlock import models
 from django_distlock._lock import Holder
 from django_distlock._support.display import duration, printable
 from django_distlock.admin._keys import Choice, key_of
 from django_distlock.admin._page import Page
+from django_distlock.models import HeldLock, WaitingCall
 from django_distlock.signals import logger
+
+Outcome = Literal["stored", "postponed", "refused"]
 
 _SQLITE_PATIENCE_MS = 300
 _RETRY = 0.2
@@ -26,42 +28,72 @@ _RETRY = 0.2
 
 class HistoryPage(Page):
     def get(self, request: HttpRequest) -> HttpResponse:
-        query, title = request.GET.get("q", ""), _("Force-releases")
+        query, model = request.GET.get("q", ""), self.model_admin.model
+        title = _("Force-releases") if model is HeldLock else _("Cancellations")
         context = {"title": title, "original": title, "query": query}
-        return self.render("history", context | self.paginate(search(query)))
+        return self.render("history", context | self.paginate(search(model, query)))
 
 
-def record(
-    user: Any, evicted: Sequence[Holder], reason: str
-) -> Literal["stored", "postponed", "refused"]:
-    """Unless the entries are stored at once, the application's log gets them too."""
+def record_releases(
+    user: Any,
+    evicted: Iterable[Sequence[Holder]],
+    unanswered: Iterable[Sequence[Holder]],
+    reason: str,
+) -> Outcome:
+    """Each is a holder, followed by its place if it is a run under a limit."""
     entries = [
         LogEntry(
-            user_id=user.pk,
             object_id=key_of(held.name),
             object_repr=printable(held.name)[:200],
             action_flag=CHANGE,
-            change_message=_describe(held, reason),
+            change_message=_describe(verb, held, places),
         )
-        for held in evicted
+        for verb, rows in (("Force-released", evicted), ("May have force-released", unanswered))
+        for held, *places in rows
     ]
+    return _record(HeldLock, user, entries, reason)
+
+
+def record_cancellations(user: Any, calls: Iterable[Any], reason: str) -> Outcome:
+    entries = [
+        LogEntry(
+            object_id=printable(call.task_id),
+            object_repr=printable(f"{call.task_name} {call.task_id}")[:200],
+            action_flag=DELETION,
+            change_message=printable(f"Cancelled the task {call.task_name} {call.task_id}."),
+        )
+        for call in calls
+    ]
+    return _record(WaitingCall, user, entries, reason)
+
+
+def _record(model: Any, user: Any, entries: list[LogEntry], reason: str) -> Outcome:
+    """Unless the entries are stored at once, the application's log gets them too.
+
+    None has a task's arguments, which belong in no log.
+    """
+    if not entries:
+        return "stored"
+    for entry in entries:
+        entry.user_id = user.pk
+        entry.change_message += f" Reason: {reason}" if reason else ""
     try:
         with _impatient_on_sqlite():
-            _store(entries)
+            _store(model, entries)
     except DatabaseError as error:
         texts = [entry.change_message for entry in entries]
         logger.error("The admin's log refused (%s) %r by %r.", error, texts, user.get_username())
         if not _is_busy(error):
             return "refused"
         # SQLite has one writer, and that may be the very holder that was just evicted.
-        threading.Thread(target=_store_in_time, args=[entries], daemon=True).start()
+        threading.Thread(target=_store_in_time, args=[model, entries], daemon=True).start()
         return "postponed"
     return "stored"
 
 
-def search(query: str = "") -> QuerySet[LogEntry]:
+def search(model: Any, query: str = "") -> QuerySet[LogEntry]:
     """Newest first."""
-    options = models.HeldLock._meta
+    options = model._meta
     entries = LogEntry.objects.filter(
         content_type__app_label=options.app_label, content_type__model=options.model_name
     )
@@ -74,14 +106,16 @@ def search(query: str = "") -> QuerySet[LogEntry]:
     return entries.select_related("user").order_by("-action_time", "-pk")
 
 
-def recent(key: str) -> QuerySet[LogEntry]:
-    return search().filter(object_id=key)[:10]
+def recent(name: str, key: str) -> QuerySet[LogEntry]:
+    as_place = Q(change_message__contains=printable(_place(name)))
+    return search(HeldLock).filter(Q(object_id=key) | as_place)[:10]
 
 
 def released_by(user: Any, choices: Collection[Choice]) -> set[Choice]:
     """Those that this user has evicted before, as when a form is sent twice."""
     with suppress(DatabaseError):
-        entries = search().filter(user=user, object_id__in={choice.key for choice in choices})
+        keys = {choice.key for choice in choices}
+        entries = search(HeldLock).filter(user=user, object_id__in=keys)
         texts = list(entries.values_list("object_id", "change_message")[: len(choices)])
         return {
             choice
@@ -91,18 +125,19 @@ def released_by(user: Any, choices: Collection[Choice]) -> set[Choice]:
     return set()
 
 
-def _store(entries: Sequence[LogEntry]) -> None:
+def _store(model: Any, entries: Sequence[LogEntry]) -> None:
+    content_type = ContentType.objects.get_for_model(model)
     for entry in entries:
         if entry.pk is None:
-            entry.content_type = ContentType.objects.get_for_model(models.HeldLock)
+            entry.content_type = content_type
             entry.save()
 
 
-def _store_in_time(entries: Sequence[LogEntry]) -> None:
+def _store_in_time(model: Any, entries: Sequence[LogEntry]) -> None:
     try:
         while entries[-1].pk is None:
             try:
-                _store(entries)
+                _store(model, entries)
             except DatabaseError as error:
                 if not _is_busy(error):
                     raise
@@ -135,12 +170,17 @@ def _token(token: int) -> str:
     return f", with token {token}."
 
 
-def _describe(held: Holder, reason: str) -> str:
-    """Without a task's arguments, which belong in no log."""
-    if held.cooldown:
+def _place(name: str) -> str:
+    return f" and its place in “{name}”"
+
+
+def _describe(verb: str, held: Holder, places: Sequence[Holder]) -> str:
+    if held.rate:
+        hold = f"a rate of {held.rate}"
+    elif held.cooldown:
         hold = held.describe_hold()
     else:
         hold = f"held for {duration(held.held_for)} by {held.describe()}"
+    also = "".join(_place(place.name) for place in places)
     task = f", for the task {held.task_name} {held.task_id}".rstrip() if held.task_name else ""
-    text = printable(f"Force-released “{held.name}”, {hold}{task}{_token(held.token)}")
-    return f"{text} Reason: {reason}" if reason else text
+    return printable(f"{verb} “{held.name}”{also}, {hold}{task}{_token(held.token)}")

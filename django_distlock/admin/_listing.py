@@ -5,17 +5,20 @@ from operator import attrgetter
 from django.utils.translation import gettext_lazy as _
 
 from django_distlock._lock import Holder, held_names, holders_of
-from django_distlock._support.display import from_printable
-from django_distlock.admin._page import Context, LivePage
+from django_distlock._steering.runs import Runs, is_place
+from django_distlock._support.display import call_text, from_printable
+from django_distlock.admin._page import Context, LocksPage
 from django_distlock.admin._rows import (
     KINDS,
-    call_of,
+    calls_behind,
     holder_row,
     instance_link,
+    is_idle,
     kind_of,
     short_site,
-    waiting_calls,
+    state_of,
 )
+from django_distlock.models import WaitingCall
 
 # By field of a holder's record: the heading, and the order that a first click gives.
 _COLUMNS = {
@@ -29,7 +32,7 @@ _COLUMNS = {
 _DEFAULT_ORDER = "-held_for"
 
 
-class ListPage(LivePage):
+class ListPage(LocksPage):
     template = "list"
 
     def frame(self) -> Context:
@@ -38,19 +41,28 @@ class ListPage(LivePage):
         self.kind = params["kind"] if params.get("kind") in KINDS else None
         order = params.get("o", "")
         self.order = order if order.removeprefix("-") in _COLUMNS else _DEFAULT_ORDER
-        return {"title": _("Held locks"), "query": self.query, "kind": self.kind}
+        self.waiting = WaitingCall.count_by_line()
+        return {
+            "title": _("Held locks"),
+            "query": self.query,
+            "kind": self.kind,
+            "kept": [(name, params[name]) for name in ("kind", "o") if params.get(name)],
+            "calls": sum(self.waiting.values()),
+        }
 
-    def read_locks(self) -> Context:
-        holders = _search(holders_of(held_names(), reports=False), self.query)
+    def read(self) -> Context:
+        everyone = holders_of(held_names(), reports=False)
+        runs, calls = Runs(everyone), self.waiting
+        holders = runs.rows(_search(everyone, self.query))
         counts = Counter(map(kind_of, holders))
         if self.kind:
             holders = [held for held in holders if kind_of(held) == self.kind]
-        calls = waiting_calls(holders)
-        self._sort(holders, calls)
+        self._sort(holders, runs, calls)
         context, site = self.paginate_holders(holders), self.model_admin.admin_site
         return context | {
             "rows": [
-                holder_row(held, calls) | {"instance": instance_link(held.name, site, self.request)}
+                holder_row(runs.leases(held), calls)
+                | {"instance": instance_link(held.name, site, self.request)}
                 for held in _with_waits(context["page"])
             ],
             "columns": [self._column(field) for field in _COLUMNS],
@@ -58,14 +70,15 @@ class ListPage(LivePage):
             + [(kind, label, counts[kind]) for kind, label in KINDS.items()],
         }
 
-    def _sort(self, holders: list[Holder], calls: dict[str, int]) -> None:
+    def _sort(self, holders: list[Holder], runs: Runs, calls: dict[str, int]) -> None:
         field, descending = self.order.removeprefix("-"), self.order.startswith("-")
         if field == "held_for":  # Unlike a duration, the start does not change as it is read.
             holders.sort(key=attrgetter("since"), reverse=not descending)
-            holders.sort(key=attrgetter("cooldown"))
+            holders.sort(key=is_idle)
         elif field == "waiters":
             holders.sort(
-                key=lambda held: held.waiters + calls.get(held.name, 0), reverse=descending
+                key=lambda held: held.waiters + calls_behind(runs.leases(held), calls),
+                reverse=descending,
             )
         else:
             holders.sort(key=kind_of if field == "kind" else attrgetter(field), reverse=descending)
@@ -90,15 +103,17 @@ def _search(holders: list[Holder], query: str) -> list[Holder]:
     """A row is found by any text that it shows, with its escapes or without."""
     if not (query := query.strip()):
         return holders
-    shown, meant = _folded(query), _folded(from_printable(query))
+    # What was cut short is found by its start.
+    shown, meant = _folded(query), _folded(from_printable(query.partition("…")[0] or query))
     site_of = str if "/" in query else short_site  # A project's folder would match every row.
+    kinds = {kind for kind, label in KINDS.items() if shown == label.casefold()}
 
     def matches(held: Holder) -> bool:
         text = _folded(
             f"{held.name}\n{held.host} · pid {held.pid} · {held.thread}\n{site_of(held.site)}\n"
-            f"{call_of(held)}\n{held.task_id}\n{held.note}"
+            f"{call_text(held.task_name, held.call)}\n{held.task_id}\n{held.note}\n{state_of(held)}"
         )
-        return shown in text or meant in text
+        return shown in text or meant in text or (kind_of(held) in kinds and not is_place(held))
 
     return list(filter(matches, holders))
 

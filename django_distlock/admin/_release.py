@@ -1,46 +1,31 @@
-import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from django import forms
 from django.contrib import messages
 from django.core.exceptions import BadRequest
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import reverse
+from django.http import HttpRequest, HttpResponse
 from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
-from django_distlock._lock import Holder, evict
+from django_distlock._lock import Holder
+from django_distlock._steering.calls import wake_behind
+from django_distlock._steering.runs import Runs, is_claim
 from django_distlock._support.display import printable
 from django_distlock.admin import _history
+from django_distlock.admin._confirming import ConfirmationPage, ReasonForm
 from django_distlock.admin._consequences import consequence
 from django_distlock.admin._keys import Choice, holders_by_key, title_of
-from django_distlock.admin._page import OUTAGES, Context, Page
-from django_distlock.admin._rows import holder_row, is_claim, waiting_calls
-
-# More would overflow the messages' cookie into the session, and the database may be stuck.
-_LONGEST_NEWS = 1000
-
-_LOG_TROUBLE = {
-    "postponed": gettext_lazy("The database is busy. The log entry will be stored once it can be."),
-    "refused": gettext_lazy("The database refused the log entry. It is in the application's log."),
-}
+from django_distlock.admin._page import OUTAGES
+from django_distlock.admin._rows import holder_row, is_idle
+from django_distlock.models import WaitingCall
 
 
-class ReasonForm(forms.Form):
-    reason = forms.CharField(label=gettext_lazy("Reason"), required=False, max_length=500)
-
-
-class ReleasePage(Page):
+class ReleasePage(ConfirmationPage):
     """Shows the chosen holders, and evicts those, and no others, once that is confirmed."""
 
-    def setup(self, request: HttpRequest, *args: object, **kwargs: object) -> None:
-        super().setup(request, *args, **kwargs)
-        self._news: list[tuple[int, str]] = []
-
-    def is_allowed(self) -> bool:
-        return bool(self.model_admin.has_force_release_permission(self.request))
+    heading = gettext_lazy("Force-release")
+    fields = ("holder",)
 
     def get(self, request: HttpRequest) -> HttpResponse:
         return self._ask(_parse(request.GET.getlist("holder")), ReasonForm())
@@ -51,55 +36,75 @@ class ReleasePage(Page):
         choices, form = _parse([request.POST["confirmed"]]), ReasonForm(request.POST)
         if not form.is_valid():
             return self._ask(choices, form)
-        self._release(choices, form.cleaned_data["reason"])
-        return self._conclude()
+        try:
+            self._release(choices, form.cleaned_data["reason"])
+        except OUTAGES as error:
+            return self._offer_retry(choices, form, error)
+        return self.conclude()
 
     def _ask(self, choices: list[Choice], form: ReasonForm) -> HttpResponse:
         if not choices:
-            self._tell(messages.WARNING, _("Select the holders to force-release first."))
+            self.tell(messages.WARNING, _("Select the holders to force-release first."))
+            return self.conclude()
         try:
             current = _holders(choices)
+            runs = Runs.around(list(current.values()))
         except OUTAGES as error:
-            self._report_outage(error)
-            return self._conclude()
+            return self._offer_retry(choices, form, error)
         self._report_gone([choice for choice in choices if choice not in current], current)
-        holders = [current[choice] for choice in choices if choice in current]
+        holders = runs.rows(current[choice] for choice in choices if choice in current)
         if not holders:
-            return self._conclude()
+            return self.conclude()
         staying = Counter(held.name for held in current.values())
         staying.subtract(held.name for held in holders)
-        calls = waiting_calls(holders)
+        calls, confirmed = WaitingCall.count_by_line(), _joined(map(Choice.of, holders))
         context = {
             "title": _("Are you sure?"),
             "rows": [
-                holder_row(held, calls) | {"consequence": consequence(held, staying[held.name])}
-                for held in holders
+                holder_row(leases, calls)
+                | {"consequence": consequence(leases, staying[leases[0].name])}
+                for leases in map(runs.leases, holders)
             ],
-            "any_at_work": not all(held.cooldown or is_claim(held) for held in holders),
-            "confirmed": " ".join(str(Choice.of(held)) for held in holders),
+            "any_at_work": not all(is_idle(held) or is_claim(held) for held in holders),
+            "confirmed": confirmed,
             "form": form,
         }
-        return self._show("release", context)
+        return self.show("release", context, holder=confirmed)
+
+    def _offer_retry(self, choices: list[Choice], form: ReasonForm, error: object) -> HttpResponse:
+        """The choice and the reason are kept. What was not confirmed yet will still have to be."""
+        self.tell(messages.ERROR, _("The force-release could not be completed. %s") % error)
+        chosen = _joined(choices)
+        context = {"title": self.heading, "names": _names(choices), "chosen": chosen, "form": form}
+        return self.show("retry", context, holder=chosen)
 
     def _release(self, choices: list[Choice], reason: str) -> None:
-        evicted: dict[Choice, Holder] = {}
+        evicted: dict[Choice, list[Holder]] = {}
+        unanswered: dict[Choice, list[Holder]] = {}  # The store may have acted all the same.
         repeated: set[Choice] = set()
         try:
             current = _holders(choices)
+            runs = Runs.around(list(current.values()))
             for choice in choices:
-                if (held := current.get(choice)) and evict(held.name, held.token):
-                    evicted[choice] = held
+                if held := current.get(choice):
+                    unanswered = {choice: runs.leases(held)}
+                    if runs.release(held):
+                        evicted |= unanswered
+                    unanswered = {}
             if gone := [choice for choice in choices if choice not in evicted]:
                 repeated = _history.released_by(self.request.user, gone)
                 self._report_gone([each for each in gone if each not in repeated], _holders(gone))
-        except OUTAGES as error:
-            self._report_outage(error)
         finally:
             self._report_released([each for each in choices if each in evicted or each in repeated])
+            if unanswered:
+                message = _("May have been released, as the store did not answer: %s.")
+                self.tell(messages.WARNING, message % _names(list(unanswered)))
             # Only now, so that a database which is stuck too cannot hold up the eviction.
-            outcome = evicted and _history.record(self.request.user, list(evicted.values()), reason)
-            if outcome and outcome != "stored":
-                self._tell(messages.WARNING, str(_LOG_TROUBLE[outcome]))
+            user = self.request.user
+            self.tell_of_log(
+                _history.record_releases(user, evicted.values(), unanswered.values(), reason)
+            )
+        wake_behind([lease for leases in evicted.values() for lease in leases])
 
     def _report_released(self, choices: list[Choice]) -> None:
         if count := len(choices):
@@ -108,47 +113,16 @@ class ReleasePage(Page):
                 "Force-released %(count)d holders: %(names)s.",
                 count,
             )
-            self._tell(messages.SUCCESS, message % {"count": count, "names": _names(choices)})
+            self.tell(messages.SUCCESS, message % {"count": count, "names": _names(choices)})
 
     def _report_gone(self, choices: list[Choice], current: dict[Choice, Holder]) -> None:
         held_keys = {choice.key for choice in current}
         if taken := [choice for choice in choices if choice.key in held_keys]:
             message = _("The chosen holder had left, and whoever holds it now was left alone: %s.")
-            self._tell(messages.WARNING, message % _names(taken))
+            self.tell(messages.WARNING, message % _names(taken))
         if free := [choice for choice in choices if choice.key not in held_keys]:
             message = _("Already free, so there was nothing to release: %s.")
-            self._tell(messages.WARNING, message % _names(free))
-
-    def _report_outage(self, error: Exception) -> None:
-        self._tell(messages.ERROR, _("The force-release could not be completed. %s") % error)
-
-    def _tell(self, level: int, message: str) -> None:
-        self._news.append((level, message))
-
-    def _conclude(self) -> HttpResponse:
-        if len(json.dumps(self._news)) > _LONGEST_NEWS:
-            return self._show("outcome", {"title": _("Force-release")})
-        self._send_news()
-        return HttpResponseRedirect(self._list_url())
-
-    def _show(self, template: str, context: Context) -> HttpResponse:
-        self._send_news()
-        common = {"original": _("Force-release"), "list_url": self._list_url()}
-        return self.render(template, common | context)
-
-    def _send_news(self) -> None:
-        """Once, even if the answer to a first click was never shown."""
-        unread = {str(message): message.level for message in messages.get_messages(self.request)}
-        for message, level in (unread | {text: level for level, text in self._news}).items():
-            self.model_admin.message_user(self.request, message, level)
-
-    def _list_url(self) -> str:
-        """With the search, filter and order that the user came from."""
-        site = self.model_admin.admin_site
-        url = reverse("admin:django_distlock_heldlock_changelist", current_app=site.name)
-        params = self.request.GET.copy()
-        params.pop("holder", None)
-        return f"{url}?{params.urlencode()}" if params else url
+            self.tell(messages.WARNING, message % _names(free))
 
 
 def _holders(choices: list[Choice]) -> dict[Choice, Holder]:
@@ -161,6 +135,10 @@ def _parse(fields: list[str]) -> list[Choice]:
         return list(dict.fromkeys(map(Choice.parse, " ".join(fields).split())))
     except ValueError as error:
         raise BadRequest("The request does not identify the holders to release.") from error
+
+
+def _joined(choices: Iterable[Choice]) -> str:
+    return " ".join(map(str, choices))
 
 
 def _names(choices: Sequence[Choice]) -> str:

@@ -1,10 +1,11 @@
 """Holders and waiters as the templates show them, with all text made printable."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+from urllib.parse import urlencode
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import quote
@@ -12,11 +13,12 @@ from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.translation import gettext_lazy as _
 
-from django_distlock._lock import CLAIM_SUFFIX, Caller, Holder, QueuedCaller
+from django_distlock._lock import Caller, Holder, QueuedCaller
 from django_distlock._lock.names import row_named
-from django_distlock._support.display import duration, printable, shortened
+from django_distlock._steering.calls import line_of
+from django_distlock._steering.runs import is_claim
+from django_distlock._support.display import call_text, duration, printable, shortened
 from django_distlock.admin._keys import Choice, key_of
-from django_distlock.models import WaitingCall
 
 Row = dict[str, Any]
 
@@ -26,41 +28,64 @@ KINDS = {
     "counted": _("Counted"),
     "task": _("Task"),
     "cooldown": _("Cool-down"),
+    "rate": _("Rate"),
 }
+_TASK_DIGEST = re.compile(r"^(task(?:-\w+)?:.+:[0-9a-f]{8})[0-9a-f]{24}")
 
 
 def kind_of(caller: Caller) -> str:
-    return "cooldown" if caller.cooldown else caller.kind
+    return "rate" if caller.rate else "cooldown" if caller.cooldown else caller.kind
 
 
-def is_claim(held: Holder) -> bool:
-    return held.kind == "task" and held.name.endswith(CLAIM_SUFFIX)
+def is_idle(caller: Caller) -> bool:
+    """A cool-down or a rate, which nobody is at work under."""
+    return bool(caller.cooldown or caller.rate)
 
 
-def waiting_calls(holders: Sequence[Holder]) -> dict[str, int]:
-    """By name, how many calls of tasks wait in the database. Without tasks it makes no query."""
-    return WaitingCall.count_by_line() if any(held.task_name for held in holders) else {}
+def state_of(held: Holder) -> str:
+    if held.task_name and not is_idle(held):
+        return str(_("queued") if is_claim(held) else _("running"))
+    return held.rate
 
 
-def holder_row(held: Holder, waiting: dict[str, int]) -> Row:
-    row, calls = _caller_row(held), waiting.get(held.name, 0)
-    if held.task_name and not held.cooldown:
-        row["state"] = _("queued") if is_claim(held) else _("running")
+def calls_behind(leases: Sequence[Holder], waiting: dict[str, int]) -> int:
+    return sum(waiting.get(line_of(lease.name), 0) for lease in leases)
+
+
+def holder_row(leases: Sequence[Holder], waiting: dict[str, int]) -> Row:
+    """``leases`` is a holder, and its place if it is a run under a limit."""
+    held, *places = leases
+    row, calls = _caller_row(held), calls_behind(leases, waiting)
     if held.waiting_for:
         row["waiting_for"] = printable(held.waiting_for)
         row["waiting_for_key"] = key_of(held.waiting_for)
+    is_call = held.task_name and not held.rate
     return row | {
-        "short_name": shortened(row["name"], 160),
-        "brief_name": shortened(row["name"], 60),
+        "is_call": is_call,
+        "short_name": shortened(short_name(held.name), 160),
+        "brief_name": shortened(row["call" if is_call else "name"], 60),
+        "places": [{"name": short_name(each.name), "key": key_of(each.name)} for each in places],
+        "state": state_of(held),
         "choice": Choice.of(held),
         "token": str(held.token),
         "since": held.since,
-        "held_for": "—" if held.cooldown else duration(held.held_for),
+        "held_for": "—" if is_idle(held) else duration(held.held_for),
         "lease_left": duration(held.expires_in),
         "lease_share": f"{held.expires_in / held.ttl:.2f}",
         "waiters": held.waiters + calls,
         "calls": calls,
+        "lines": lines_query(lease.name for lease in leases) if calls else "",
     }
+
+
+def lines_query(names: Iterable[str]) -> str:
+    """What narrows the waiting calls down to those that wait for these locks."""
+    return urlencode([("line", printable(line_of(name))) for name in names])
+
+
+def short_name(name: str) -> str:
+    """The digest in a task's lock tells a reader nothing, and its start is enough to compare."""
+    return printable(_TASK_DIGEST.sub(r"\1…", name))
 
 
 def waiter_row(waiter: QueuedCaller) -> Row:
@@ -81,11 +106,6 @@ def stack_of(held: Holder) -> Row:
     return {"stack": frames, "stack_age": duration(held.stack_age or 0)}
 
 
-def call_of(caller: Caller) -> str:
-    gap = " " if caller.call and not caller.call.startswith("(") else ""
-    return caller.task_name + gap + caller.call
-
-
 @lru_cache(maxsize=256)
 def short_site(site: str) -> str:
     return "/".join(re.split(r"[/\\]", site)[-2:])
@@ -97,12 +117,13 @@ def _caller_row(caller: Caller) -> Row:
     return {field: printable(getattr(caller, field)) for field in texts} | {
         "kind": kind,
         "kind_label": KINDS.get(kind, kind),
-        "is_cooldown": caller.cooldown,
-        "call": printable(call_of(caller)),
+        "is_idle": is_idle(caller),
+        "call": printable(call_text(caller.task_name, caller.call)),
         "pid": str(caller.pid),
         "short_site": printable(short_site(caller.site)),
         # A template takes long to find that a key is missing.
         "state": "",
+        "is_call": False,
         "waiting_for": "",
     }
 

@@ -11,7 +11,9 @@ from django_distlock._leases import renewer
 from django_distlock._leases.diagnostics import watcher
 from django_distlock.celery import UniqueTask
 from django_distlock.cluster import ConnectionFactory
+from tests.operations.backlog import Backlog
 from tests.support.databases import empty_tables, use_database
+from tests.support.servers import RedisServer
 from tests.support.topologies import Cluster
 
 
@@ -88,6 +90,35 @@ def export():
             export.while_running()
 
         yield export
+
+
+@pytest.fixture
+def make_current(monkeypatch):
+    """Make a Celery app the project's, in every thread."""
+
+    def use(app):
+        monkeypatch.setattr("celery._state.default_app", app)
+        monkeypatch.setattr("celery._state._tls.current_app", app)
+
+    return use
+
+
+@pytest.fixture
+def no_tasks(make_current):
+    """The project's app knows no task, as in a web process that has not imported them."""
+    with Celery("web", broker="memory://", set_as_current=False, fixups=[]) as app:
+        make_current(app)
+        yield
+
+
+@pytest.fixture
+def backlog(deployment, start, make_current):
+    """The broker is apart from the locks, so that those can be wiped."""
+    backlog = Backlog(start(RedisServer()))
+    make_current(backlog.app)
+    with backlog.app:
+        yield backlog
+    backlog.worker.kill()
 
 
 @pytest.fixture

@@ -2,11 +2,12 @@ import asyncio
 import re
 
 import pytest
+from django.contrib.admin.models import LogEntry
 from django.contrib.sessions.models import Session
 
 from django_distlock import distlock, held_locks
+from tests.operations.browsing import expect_a_fit, open_page, search
 from tests.operations.helpers import AWKWARD_NAMES
-from tests.operations.live_site import live_site
 from tests.support.browser import expect
 from tests.support.holders import hold, wait_for_waiters
 
@@ -20,21 +21,13 @@ COUNT_REQUESTS = """
     window.fetch = (...args) => (requests++, original(...args));
 """
 CLICK_TWICE = "(button) => { button.click(); setTimeout(() => button.click(), 1); }"
-STICKING_OUT = """[...document.querySelectorAll("body *:not(#nav-sidebar, #nav-sidebar *)")]
-    .filter((each) => each.getBoundingClientRect().right > innerWidth)
-    .map((each) => each.outerHTML.slice(0, 80))"""
 
 
 @pytest.fixture
 def page(browser, deployment, staff):
-    session = staff("force_release").cookies["sessionid"].value
-    errors = []
-    with live_site() as url, browser.new_page(base_url=url) as page:
-        page.context.add_cookies([{"name": "sessionid", "value": session, "url": url}])
+    with open_page(browser, staff("force_release")) as page:
         page.add_init_script(COUNT_REQUESTS)
-        page.on("pageerror", errors.append)
         yield page
-    assert errors == []
 
 
 def names(page):
@@ -43,12 +36,6 @@ def names(page):
 
 def checkbox(page, name):
     return page.get_by_label(f"Select {name}", exact=True)
-
-
-def search(page, text):
-    page.get_by_role("searchbox", name="Search").fill(text)
-    page.keyboard.press("Enter")
-    page.wait_for_url(re.compile(r"\?q="))
 
 
 def expect_status(page, text):
@@ -94,6 +81,43 @@ def test_a_tick_follows_its_holder_to_another_page(page, take, settings):
     page.get_by_role("button", name="Force-release selected (3)").click()
     expect(names(page)).to_have_text(["x", "y"])
     expect(page.locator(".messagelist")).to_contain_text("nothing to release: “z”")
+
+
+@one_deployment
+def test_ticks_and_the_reason_outlast_a_sort_an_outage_and_back(page, take, settings, redis):
+    settings.DATA_UPLOAD_MAX_NUMBER_FIELDS = 4
+    take("a", "b", "c")
+    page.goto(f"{LIST}?o=name")
+    checkbox(page, "a").check()
+    page.get_by_role("link", name="2", exact=True).click()
+    checkbox(page, "c").check()
+    page.get_by_role("link", name="Name").click()
+    expect(names(page)).to_have_text(["c", "b"])
+    page.get_by_role("button", name="Force-release selected (2)").click()
+    page.get_by_label("Reason").fill("hung")
+
+    settings.CACHES = redis.caches("unix:///nonexistent")
+    page.get_by_role("button", name="Yes, force-release").click()
+    expect(page.locator(".messagelist")).to_contain_text("Redis is unreachable")
+    expect(page.get_by_label("Reason")).to_have_value("hung")
+    settings.CACHES = redis.caches()
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".messagelist")).to_contain_text("Force-released 2 holders")
+    expect(page.get_by_role("button", name="Force-release selected")).to_be_disabled()
+    assert [entry.change_message[-4:] for entry in LogEntry.objects.all()] == ["hung"] * 2
+
+    page.go_back()
+    expect(page.locator(".messagelist")).to_contain_text("Already free")
+    expect(names(page)).to_have_text(["b"])
+
+
+@one_deployment
+def test_a_long_call_gets_the_widest_column(page, export):
+    export.delay("a long argument " * 8)
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(LIST)
+    width = "document.querySelector('{}').getBoundingClientRect().width".format
+    assert page.evaluate(f"{width('.distlock-call')} / {width('#result_list')}") > 0.3
 
 
 @one_deployment
@@ -168,7 +192,7 @@ def test_a_queued_call_is_found_released_by_a_double_click_and_looked_up(page, e
     export.delay(43)
     page.goto(LIST)
     search(page, "export(42)")
-    expect(page.locator("#result_list tbody tr")).to_contain_text([re.compile(r"queued\s+export")])
+    expect(page.locator("#result_list tbody tr")).to_contain_text([re.compile(r"\squeued\s")])
     expect(page.locator(".distlock-call")).to_have_text(["export(42,)"])
     page.get_by_label("Select all").check()
     page.get_by_role("button", name="Force-release selected").click()
@@ -199,27 +223,20 @@ def test_an_opened_stack_stays_open(page, take, promptly):
 
 @one_deployment
 def test_every_page_fits_down_to_a_phone(page, take, export, promptly):
-    def expect_a_fit():
-        for width in (1280, 1024, 768, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate(STICKING_OUT) == [], (page.url, width)
-            for box in page.locator("#distlock-query").all():
-                assert box.bounding_box()["width"] > 150
-
     export.delay("y" * 300)
     take("x" * 300, note="n" * 300)
     page.goto(LIST)
-    expect_a_fit()
+    expect_a_fit(page)
     page.get_by_role("link", name="xxx").click()
     expect(page.locator("details")).to_be_visible()
-    expect_a_fit()
+    expect_a_fit(page)
     page.get_by_role("link", name="Force-release").click()
     expect(page.get_by_label("Reason")).to_be_visible()
-    expect_a_fit()
+    expect_a_fit(page)
     page.get_by_role("button", name="Yes, force-release").click()
     page.get_by_role("link", name="Past force-releases").click()
     expect(page.locator("#distlock-history")).to_be_visible()
-    expect_a_fit()
+    expect_a_fit(page)
 
 
 def test_any_name_survives_the_forms_of_a_browser(page, take):

@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -83,12 +84,46 @@ def test_a_task_shows_its_call_and_whether_it_runs(operator, export):
     export.while_running = lambda: pages.append(Html(operator.get(LIST)))
     pages = []
     export(7)
-    assert "Task queued export(<card>)" in pages[0].text
-    assert "Task running export " in pages[0].text
+    assert re.search(r"export\(<card>\) task:export:\w{8}…:queued Task queued", pages[0].text)
+    assert re.search(r"export task:export:\w{8}… Task running", pages[0].text)
     assert [call.text for call in pages[0].find(class_="distlock-call")] == [
         "export(<card>)",
         "export",
     ]
+
+
+def test_a_state_a_kind_and_a_shortened_name_can_be_searched_for(operator, export, take):
+    def found(query):
+        return Html(operator.get(LIST, {"q": query})).names()
+
+    def while_running():
+        (queued,), (running,) = found("queued"), found("Running")
+        assert found("task") == [queued, running]
+        assert (found(running), found("shared")) == ([running], ["prices"])
+
+    take("prices", shared=True)
+    export.delay(1)
+    export.while_running = while_running
+    export(7)
+
+
+@pytest.mark.every_store
+def test_a_rate_is_one_row_and_no_hold(operator, take):
+    for _ in range(2):
+        with distlock("supplier", rate="2/h"):
+            pass
+    take("report")
+    page = Html(operator.get(LIST))
+    assert page.names() == ["report", "rate:3600s:supplier"]
+    assert all(text in page.text for text in ("Rate 2/h Last entered by", "1 holder 1 rate"))
+    assert len(page.find("meter")) == 1
+    chosen = Html(operator.get(LIST, {"kind": "rate"})).choices()
+    question = Html(operator.post(RELEASE, {"holder": chosen})).text
+    assert "The entries in the window are forgotten" in question
+    assert "code is not stopped" not in question
+    operator.post(RELEASE, {"confirmed": chosen})
+    with distlock("supplier", rate="2/h", wait=0):
+        pass
 
 
 def test_a_cool_down_is_not_listed_as_a_holder(operator, take):

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from urllib.parse import urlencode
 
@@ -6,7 +7,10 @@ from django.contrib.admin.models import LogEntry
 from django.db import DatabaseError, connection, connections, transaction
 
 from django_distlock import LockLost, LockUnavailable, distlock, held_locks
-from django_distlock.admin import _release
+from django_distlock._leases import inspection
+from django_distlock._steering import runs
+from django_distlock._stores.redis.scripts import EVICT
+from django_distlock.admin._keys import Choice
 from tests.operations.helpers import (
     AWKWARD_NAMES,
     HISTORY,
@@ -20,7 +24,8 @@ from tests.operations.helpers import (
 from tests.project.models import Account
 from tests.support.holders import hold, pass_through, wait_for_waiters
 from tests.support.processes import hear, tell
-from tests.support.waiting import wait_until
+from tests.support.proxy import Proxy
+from tests.support.waiting import PATIENCE, wait_until
 
 
 def test_release_serves_the_waiter_and_is_logged(operator, take, spawn):
@@ -145,14 +150,14 @@ def test_the_confirmation_does_not_offer_a_later_holder(operator, take):
 
 
 def test_a_lock_that_changes_hands_during_the_request(operator, take, monkeypatch):
-    lease, evict = take("report"), _release.evict
+    lease, evict = take("report"), runs.evict
 
     def evict_late(*arguments):
         lease.release()
         take("report")
         return evict(*arguments)
 
-    monkeypatch.setattr(_release, "evict", evict_late)
+    monkeypatch.setattr(runs, "evict", evict_late)
     assert "had left" in told(operator.post(RELEASE, confirmation(operator)))[0]
     assert held_names() == ["report"]
     assert not LogEntry.objects.exists()
@@ -160,17 +165,73 @@ def test_a_lock_that_changes_hands_during_the_request(operator, take, monkeypatc
 
 def test_what_was_released_before_an_outage_is_logged(operator, take, monkeypatch):
     take("a", "b")
-    evict = _release.evict
+    evict = runs.evict
 
     def evict_only_a(name, token):
         if name != "a":
             raise LockUnavailable("Redis is unreachable.")
         return evict(name, token)
 
-    monkeypatch.setattr(_release, "evict", evict_only_a)
-    response = operator.post(RELEASE, confirmation(operator))
-    assert len(told(response)) == 2
-    assert [entry.object_repr for entry in LogEntry.objects.all()] == ["a"]
+    monkeypatch.setattr(runs, "evict", evict_only_a)
+    page = Html(operator.post(RELEASE, confirmation(operator)))
+    assert "Force-released 1 holder: “a”. May have been released" in page.text
+    logged = LogEntry.objects.order_by("pk").values_list("change_message", flat=True)
+    assert [text.partition(",")[0] for text in logged] == [
+        "Force-released “a”",
+        "May have force-released “b”",
+    ]
+
+
+@pytest.mark.parametrize("deployment", ["sqlite+redis"], indirect=True)
+def test_an_eviction_whose_answer_never_comes_is_told_of_and_logged(
+    operator, take, redis, settings, monkeypatch
+):
+    take("report")
+    form, evict = confirmation(operator) | {"reason": "hung"}, inspection.Evict
+
+    def evict_unanswered(name, tokens):
+        proxy.delay = PATIENCE
+        return evict(name, tokens)
+
+    with Proxy(redis.port) as proxy, monkeypatch.context() as patch:
+        redis.client.script_load(EVICT.source)
+        settings.CACHES = redis.caches(proxy.url, SOCKET_TIMEOUT=1)
+        patch.setattr(inspection, "Evict", evict_unanswered)
+        page = Html(operator.post(RELEASE, form))
+    settings.CACHES = redis.caches()
+    assert held_locks() == []
+    assert "May have been released, as the store did not answer: “report”." in page.text
+    assert page.find(name="reason")[0]["value"] == "hung"
+    assert told(operator.post(RELEASE, form)) == ["Force-released 1 holder: “report”."]
+    assert LogEntry.objects.get().change_message.startswith("May have force-released “report”")
+
+
+@pytest.mark.every_store
+@pytest.mark.parametrize("chosen", ["task:", "task-limit:"])
+def test_a_run_and_its_place_go_together_and_no_other_run(operator, export, chosen):
+    def outer():
+        export.while_running = inner
+        with pytest.raises(LockLost):
+            export(2)
+        assert {held.token for held in held_locks()} == first
+
+    def inner():
+        assert len(Html(operator.get(LIST)).choices()) == 2
+        held = max(held_locks(chosen), key=lambda held: held.token)
+        question = Html(operator.get(RELEASE, {"holder": str(Choice.of(held))}))
+        assert "The next call starts beside it, even if that is over the limit" in question.text
+        first.update(sorted(held.token for held in held_locks())[:2])
+        with ThreadPoolExecutor() as pool:  # The evicted thread can no longer write.
+            pool.submit(confirm, question.find(name="confirmed")[0]["value"]).result()
+
+    def confirm(choices):
+        operator.post(RELEASE, {"confirmed": choices})
+        connections.close_all()
+
+    first = set()
+    export.concurrency, export.concurrency_on, export.while_running = 2, "report_id", outer
+    export(1)
+    assert LogEntry.objects.count() == 1
 
 
 @pytest.mark.parametrize("codenames", [(), ("view_heldlock",)])

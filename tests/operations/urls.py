@@ -1,7 +1,7 @@
 from django.contrib import admin
 from django.urls import path
 
-from django_distlock.admin import HeldLock, HeldLockAdmin
+from django_distlock.admin import HeldLock, HeldLockAdmin, WaitingCall, WaitingCallAdmin
 from tests.project.models import AccountProxy
 
 
@@ -11,6 +11,7 @@ class QuickAdmin(HeldLockAdmin):
 
 custom_site = admin.AdminSite(name="custom")
 custom_site.register(HeldLock, QuickAdmin)
+custom_site.register(WaitingCall, WaitingCallAdmin, refresh_seconds=0.2)
 custom_site.register(AccountProxy)
 
 urlpatterns = [path("admin/", admin.site.urls), path("custom/", custom_site.urls)]

@@ -1,6 +1,7 @@
 import json
 from argparse import SUPPRESS
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 from typing import Any
 
@@ -9,17 +10,27 @@ from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import DEFAULT_DB_ALIAS, DatabaseError, connections
 
 from django_distlock import LockBusy, LockLost, LockUnavailable, distlock, held_locks
-from django_distlock._lock import Holder, evict
+from django_distlock._lock import evict, holders_of
 from django_distlock._lock.names import name_of
 from django_distlock._lock.scopes import LONGEST_FINAL_NAME
-from django_distlock._support.display import duration, from_printable, printable
+from django_distlock._steering.calls import cancel, described, matching, storable, wake_behind
+from django_distlock._steering.runs import Runs
+from django_distlock._support.display import call_text, from_printable, printable
 from django_distlock._support.durations import seconds
 from django_distlock.management._pruning import (
     prune_fences,
     prune_once_records,
     prune_started_calls,
 )
+from django_distlock.management._refusals import ALREADY_CANCELLED, refusals
 from django_distlock.management._supervisor import supervise
+from django_distlock.management._tables import (
+    call_record,
+    call_table,
+    holder_record,
+    holder_table,
+    holder_text,
+)
 
 # The first three follow sysexits.h, and the others the shell.
 _STATUSES = {LockUnavailable: 69, LockBusy: 75, LockLost: 76}
@@ -40,7 +51,7 @@ class _ActionParser(CommandParser):
 
 
 class Command(BaseCommand):
-    help = "List or force-release locks, run a command under one, or prune old rows."
+    help = "List or free locks, list or cancel waiting calls, run under a lock, or prune old rows."
     requires_system_checks = []  # A fault elsewhere must not keep an operator from a stuck lock.
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -60,6 +71,13 @@ class Command(BaseCommand):
         add("name")
         add("--token", type=int, help="evict only the holder with this token")
         add("--escaped", action="store_true", help="read escapes in the name, as list prints it")
+
+        add = action("waiting", "Show the task calls that wait for their turn.").add_argument
+        add("search", nargs="?", default="", help="part of a call, or a task id")
+        add("--json", action="store_true", dest="as_json", help="print a JSON array")
+
+        add = action("cancel", "Cancel waiting calls for good.").add_argument
+        add("task_ids", nargs="+", metavar="TASK_ID")
 
         usage = "%(prog)s [options] name -- command [argument ...]"
         run = action("run", "Hold a lock while a command runs.", usage=usage)
@@ -91,23 +109,58 @@ class Command(BaseCommand):
             raise CommandError("Interrupted.", returncode=_INTERRUPTED) from None
 
     def _list(self, search: str, as_json: bool, **options: Any) -> None:
-        holders = sorted(held_locks(search), key=lambda held: (held.cooldown, held.since))
+        holders = sorted(
+            held_locks(search), key=lambda held: (held.cooldown or bool(held.rate), held.since)
+        )
         if as_json:
-            records = [_record(held) for held in holders]
+            records = [holder_record(held) for held in holders]
             self.stdout.write(json.dumps(records, indent=2))
         else:
-            self.stdout.write(_table(holders) if holders else "No locks found.")
+            self.stdout.write(holder_table(holders) if holders else "No locks found.")
 
     def _release(self, name: str, token: int | None, escaped: bool, **options: Any) -> None:
         name = name_of(from_printable(name) if escaped else name, LONGEST_FINAL_NAME)
-        evicted = evict(name, token)
+        chosen = [held for held in holders_of([name]) if token in (None, held.token)]
+        runs = Runs.around(chosen)
+        partners = [lease for held in chosen for lease in runs.leases(held) if lease.name != name]
+        try:
+            evicted = evict(name, token)
+            evicted += [gone for held in partners for gone in evict(held.name, held.token)]
+        except LockUnavailable as error:
+            raise LockUnavailable(f"{name!r} may have been released. {error}") from error
         if not evicted:
             with_token = "" if token is None else f" with token {token}"
             raise CommandError(f"Nobody holds {name!r}{with_token}.")
         for held in evicted:
             self.stdout.write(
-                f"Force-released {name!r} from {_holder(held)}, with token {held.token}."
+                f"Force-released {held.name!r} from {holder_text(held)}, with token {held.token}."
             )
+        wake_behind(evicted)
+
+    def _waiting(self, search: str, as_json: bool, **options: Any) -> None:
+        with _using_the_table():
+            calls = described(matching(search))
+        if as_json:
+            self.stdout.write(json.dumps(list(map(call_record, calls)), indent=2))
+        else:
+            self.stdout.write(call_table(calls) if calls else "No waiting calls found.")
+
+    def _cancel(self, task_ids: list[str], **options: Any) -> None:
+        left = dict.fromkeys(task_ids)
+        with _using_the_table():
+            found = matching().filter(task_id__in=storable(left)).values_list("id", "task_id")
+            # Compared again, as MySQL disregards case.
+            for call in cancel([pk for pk, task_id in found if task_id in left]):
+                left.pop(call.task_id, None)
+                text = f"{call.task_id}: {call_text(call.task_name, call.call)}"
+                self.stdout.write(f"Cancelled {printable(text)}")
+            reasons = refusals(left)
+        failures: list[str] = []
+        for task_id, reason in reasons.items():
+            tell = self.stdout.write if reason == ALREADY_CANCELLED else failures.append
+            tell(f"{task_id!r} {reason}")
+        if failures:
+            raise CommandError("\n".join(failures))
 
     def _run(
         self, name: str, command: list[str], wait: float, grace: float, **options: Any
@@ -144,31 +197,9 @@ class Command(BaseCommand):
                 self.stdout.write(f"Deleted {calls} {what}.")
 
 
-def _record(held: Holder) -> dict[str, Any]:
-    public = {key: value for key, value in asdict(held).items() if not key.startswith("_")}
-    stack = [frame._asdict() for frame in held.stack]
-    return public | {"since": held.since.isoformat(), "stack": stack}
-
-
-def _table(holders: list[Holder]) -> str:
-    rows = [("KIND", "HELD", "LEASE", "WAITERS", "TOKEN", "HOLDER", "NAME")]
-    rows += [
-        (
-            "cool-down" if held.cooldown else held.kind,
-            "-" if held.cooldown else duration(held.held_for),
-            duration(held.expires_in),
-            str(held.waiters),
-            str(held.token),
-            _holder(held),
-            printable(held.name),
-        )
-        for held in holders
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    widths[-1] = 0  # A name can have any width, so it comes last and is not padded.
-    return "\n".join("  ".join(map(str.ljust, row, widths)) for row in rows)
-
-
-def _holder(held: Holder) -> str:
-    note = f" ({held.note})" if held.note else ""
-    return printable(f"{held.host} pid {held.pid}{note}")
+@contextmanager
+def _using_the_table() -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        raise CommandError(f"The table of waiting calls cannot be used: {error}") from error

@@ -1,21 +1,37 @@
 "use strict";
 
+const TICKS = "distlock.ticks:";
+const CONFIRMED = "distlock.confirmed";
+
 // A second click would cancel the first one's answer.
 function sendOnce(form) {
   let sent = false;
   form.addEventListener("submit", (event) => {
     if (sent) event.preventDefault();
     sent = true;
+    sessionStorage.setItem(CONFIRMED, "true");
     setTimeout(() => (sent = false), 5000); // The user may have stopped the request.
   });
 }
 
-// Ticks outlast their rows. Returns a function that shows them again after a refresh.
+// A confirmation that did not come back with a question has used up the ticks.
+function forgetUsedTicks(isAsked) {
+  if (sessionStorage.getItem(CONFIRMED) && !isAsked) {
+    for (const key of Object.keys(sessionStorage)) {
+      if (key.startsWith(TICKS)) sessionStorage.removeItem(key);
+    }
+  }
+  sessionStorage.removeItem(CONFIRMED);
+}
+
+// Ticks outlast their rows, and a search, a sort or a turn of the page.
+// Returns a function that shows them again after a refresh.
 function keepSelection(live) {
+  const key = TICKS + location.pathname;
   // A checkbox's value has the holder's token, so a tick never passes to the next holder.
-  const selected = new Map();
+  const selected = new Map(JSON.parse(sessionStorage.getItem(key)));
   const notice = document.getElementById("distlock-absent");
-  const checkboxes = () => [...live.querySelectorAll("input[name=holder]")];
+  const checkboxes = () => [...live.querySelectorAll("input.action-select")];
   const absent = () => {
     const shown = new Set(checkboxes().map((box) => box.value));
     return [...selected.keys()].filter((value) => !shown.has(value));
@@ -29,7 +45,7 @@ function keepSelection(live) {
       all.checked = boxes.every((box) => box.checked);
       all.indeterminate = !all.checked && boxes.some((box) => box.checked);
     }
-    const button = live.querySelector("#distlock-release");
+    const button = live.querySelector("#distlock-act");
     if (button) {
       button.disabled = selected.size === 0;
       button.hidden = selected.size === 0 && !all;
@@ -38,7 +54,9 @@ function keepSelection(live) {
     const values = absent();
     notice.hidden = !(button && values.length);
     notice.querySelector("bdi").textContent = values.map((value) => selected.get(value)).join(", ");
-    Object.assign(notice.querySelector("input"), { name: "holder", value: values.join(" ") });
+    const field = notice.querySelector("input");
+    Object.assign(field, { name: field.dataset.name, value: values.join(" ") });
+    sessionStorage.setItem(key, JSON.stringify([...selected]));
   }
 
   live.addEventListener("change", ({ target }) => {
@@ -143,7 +161,12 @@ function keepCurrent(live, onReplaced) {
 }
 
 document.addEventListener("DOMContentLoaded", () => {
-  document.querySelectorAll(".distlock-confirm").forEach(sendOnce);
+  const question = document.querySelector(".distlock-confirm");
+  if (question) sendOnce(question);
+  forgetUsedTicks(Boolean(question));
+  // Back would find a POST here, and the browser would show an error in its place.
+  const address = document.querySelector(".distlock[data-address]")?.dataset.address;
+  if (address) history.replaceState(null, "", address);
   const live = document.getElementById("distlock-live");
   if (live) keepCurrent(live, keepSelection(live));
 });
