@@ -5,6 +5,7 @@ import os
 import queue
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from io import StringIO
@@ -18,8 +19,9 @@ from django_distlock import LockUnavailable, distlock, held_locks
 from django_distlock._conf import get_config
 from django_distlock._stores import open_store
 from django_distlock._stores import operations as op
-from django_distlock._stores.database import DatabaseStore, rows, session
+from django_distlock._stores.database import DatabaseStore, guesses, rows, session, transitions
 from django_distlock._stores.database.connections import Connection
+from django_distlock._stores.database.tables.base import IDLE
 from tests.project.models import Account
 from tests.stores.test_conformance import LONG, request
 from tests.stores.test_same_answers import Clock
@@ -101,8 +103,8 @@ def test_a_write_that_comes_too_late_is_not_stored(store):
     with closing(store.session()) as asker:
         now_us, _ = store._table.read(["key"], 5)
         change = asker._change("key", rows.Row(None, now_us), 0)
-        assert list(store._table.write([change], now_us, 5)) == []
-        assert list(store._table.write([change], now_us + 10**8, 5)) == [change]
+        assert list(store._table.write([change], (0, now_us - 1), 5)) == []
+        assert list(store._table.write([change], (0, now_us + 10**8), 5)) == [change]
 
 
 @on("postgresql", "mariadb", "sqlite")
@@ -136,15 +138,74 @@ def test_a_row_is_kept_a_minute_past_its_leases_and_its_mark():
 
 
 @on("postgresql", "mariadb", "sqlite")
-def test_a_lone_release_reads_nothing_and_still_notices_a_wipe(store, monkeypatch):
+def test_a_release_notices_a_wipe(store):
     with closing(store.session()) as asker:
-        asker.run([request("first")])
-        with monkeypatch.context() as patch:
-            patch.setattr(store._table, "read", None)
-            assert asker.run([op.Release("a", "first")]) == [True]
         asker.run([request("second")])
         store._table.execute("DELETE FROM django_distlock_lockrow", [], 5)
         assert asker.run([op.Release("a", "second")]) == [False]
+
+
+@on("postgresql", "pgbouncer", "mariadb", "sqlite")
+def test_a_free_lock_costs_two_statements_whoever_had_it_last(store, monkeypatch):
+    monkeypatch.setattr(guesses, "_MOST_LAG_US", PATIENCE * 10**6)  # The machine may be busy.
+    with closing(open_store(get_config())) as theirs:
+        token, _ = theirs.session().run([request("theirs"), op.Release("a", "theirs")])
+    asker, statements, execute = store.session(), [], store._table.execute
+    asker.run([op.IsHeld("b")])  # A process's first statement tells it the time.
+    wait_until(lambda: store._table.guess_time() > token)
+    monkeypatch.setattr(store._sweeper, "sweep_if_due", lambda timeout: None)
+    monkeypatch.setattr(store._table, "execute", lambda *a: statements.append(a) or execute(*a))
+    for name in ("a", "new"):
+        assert asker.run([request("ours", name=name, lease=10**5)])[0] > token
+        assert asker.run([op.Release(name, "ours")]) == [True]
+    assert len(statements) == 4
+
+
+@on("postgresql", "mariadb", "sqlite")
+class TestWrongGuesses:
+    @pytest.fixture
+    def pair(self, store):
+        """Sessions of two processes. The first knows the time, and so guesses."""
+        with closing(open_store(get_config())) as theirs:
+            store.session().run([op.IsHeld("b")])
+            yield store.session(), theirs.session()
+
+    def test_a_held_name_is_not_taken(self, pair):
+        pair[1].run([request("theirs")])
+        assert pair[0].run([request("ours")])[0].holder.label == "theirs"
+
+    def test_a_raised_token_is_not_forgotten(self, pair):
+        raising = op.RaiseToken("a", "theirs", 3 * 10**15)
+        _, raised, _ = pair[1].run([request("theirs"), raising, op.Release("a", "theirs")])
+        assert pair[0].run([request("ours")])[0] > raised
+
+    @pytest.mark.parametrize("error", [-10, 10])
+    def test_a_wrong_time_dates_no_lease(self, pair, store, error):
+        store._table._clock_ahead_us += error * 10**6
+        (token,) = pair[0].run([request("ours")])
+        assert -5 < token / 1e6 - time.time() < 0.01
+
+    def test_a_grant_that_was_given_up_cannot_arrive_late(self, pair, store):
+        row = rows.Row(None, store._table.guess_time())
+        transitions.acquire(row, request("ours"))
+        late = pair[0]._change(rows.lock_key(store._prefix, "a"), row, IDLE)
+        pair[1].run([request("theirs"), op.Release("a", "theirs"), op.Release("a", "ours")])
+        late = late._replace(now_us=3 * 10**15)
+        assert store._table.write_guess(late, (0, 3 * 10**15), 5) is not True
+
+
+@on("postgresql", "mariadb", "sqlite")
+def test_a_batch_stores_all_but_the_rows_that_have_changed(store):
+    asker, (now_us, _) = store.session(), store._table.read(["0"], 5)
+    window, keys = (0, now_us + 10**9), list("01234")
+    changes = [asker._change(key, rows.Row(None, now_us), 0) for key in keys]
+    rival = asker._change("3", rows.Row(None, now_us), 0)
+    assert list(store._table.write([rival], window, 5)) == [rival]
+    assert {each.key for each in store._table.write(changes, window, 5)} == set("0124")
+    stored = store._table.read(keys, 5)[1]
+    assert [stored[key].version for key in keys] == [
+        each.version for each in (*changes[:3], rival, changes[4])
+    ]
 
 
 @on("postgresql")
@@ -191,9 +252,19 @@ def test_locks_need_nothing_from_djangos_pool(lock_database):
 
 @on("postgresql")
 def test_the_store_stays_away_while_a_test_runner_drops_its_database(lock_database):
-    with connection._nodb_cursor(), pytest.raises(DatabaseError, match="created or dropped"):
-        Connection("default")
+    def _destroy_test_db():
+        with connection._nodb_cursor(), pytest.raises(DatabaseError, match="created or dropped"):
+            Connection("default")
+
+    _destroy_test_db()
     assert is_free("a")
+
+
+@on("postgresql", "mariadb")
+def test_locks_go_on_while_a_tenants_database_is_created(lock_database):
+    with distlock("a") as lease, connection._nodb_cursor():
+        assert is_free("b")
+    assert not lease.lost
 
 
 @on("sqlite")

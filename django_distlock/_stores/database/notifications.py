@@ -1,13 +1,13 @@
 """Hand-offs between processes, by PostgreSQL's NOTIFY."""
 
 import selectors
-from contextlib import closing, suppress
+from contextlib import suppress
 from queue import Empty
 from typing import Any
 
 from django_distlock._stores.base import Chore, Handoff, OnHandoff
-from django_distlock._stores.database.connections import Connection, Pool, open_connection
-from django_distlock._stores.database.prepared import PreparingConnection
+from django_distlock._stores.database.connections import Connection
+from django_distlock._stores.database.pool import Pool
 from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import STOP, Daemon, Inbox
 
@@ -27,7 +27,11 @@ def _channel(process_id: str) -> str:
 
 class Listener(Daemon):
     def __init__(
-        self, pool: Pool, process_id: str, on_handoff: OnHandoff, on_change: Chore
+        self,
+        pool: Pool,
+        process_id: str,
+        on_handoff: OnHandoff,
+        on_change: Chore,
     ) -> None:
         super().__init__()
         self._pool = pool
@@ -37,20 +41,22 @@ class Listener(Daemon):
         self.listening = False
 
     def step(self, inbox: Inbox) -> bool:
-        connection, pause = None, None
+        place, pause = None, None
         try:
-            with closing(connection := open_connection(self._pool.alias, PreparingConnection)):
-                self._execute(connection, "SELECT 1")  # Any statement tells it where it is.
-                if connection.is_direct:  # Behind a pooler, LISTEN would succeed and hear nothing.
-                    pause = 0.0
-                    self._listen(connection, inbox)
+            connection = (place := self._pool.open()).connection
+            self._execute(connection, "SELECT 1")  # Any statement tells it where it is.
+            if connection.is_direct:  # Behind a pooler, LISTEN would succeed and hear nothing.
+                pause = 0.0
+                self._listen(connection, inbox)
         except Exception:  # Waiters ask more often meanwhile, and report an outage themselves.
             pause = _RETRY
         finally:
+            if place:
+                self._pool.discard(place)
             if self.listening:
                 self.listening = False
                 self._on_change()
-        if connection and not connection.is_wanted():
+        if place and not place.connection.is_wanted():
             return False  # Until somebody waits again, so that a test database can be dropped.
         with suppress(Empty):
             return inbox.get(timeout=pause) is not STOP

@@ -12,6 +12,9 @@ def milliseconds(duration: float) -> int:
 
 SILENCE_MS = milliseconds(SILENCE)
 
+# With a process's id, the owner of a place that stands for ``lease_ms`` waiters. See backlog.py.
+STAND_IN = "+"
+
 
 def next_token(row: Row, above: int = 0) -> int:
     row.last_token = max(row.now_us, row.last_token + 1, above + 1)

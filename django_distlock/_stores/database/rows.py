@@ -84,3 +84,7 @@ def lock_key(prefix: str, name: str) -> str:
 
 def mark_key(prefix: str, name: str, message: str) -> str:
     return sha256(encode(f"{prefix} mark {len(name)} {name}{message}")).hexdigest()
+
+
+def backlog_key(prefix: str, name: str, process_id: str) -> str:
+    return sha256(encode(f"{prefix} backlog {process_id} {name}")).hexdigest()

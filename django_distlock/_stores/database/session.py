@@ -7,16 +7,22 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
+from operator import attrgetter
 
 from django_distlock._stores import operations as op
 from django_distlock._stores.base import Chore, Handoff, Replies
-from django_distlock._stores.database.rows import Row
+from django_distlock._stores.database.backlog import Backlog
+from django_distlock._stores.database.guesses import Guesser
+from django_distlock._stores.database.queueing import STAND_IN
+from django_distlock._stores.database.rows import Row, backlog_key
 from django_distlock._stores.database.steps import Step, reply_to, steps_of
 from django_distlock._stores.database.sweeper import Sweeper
-from django_distlock._stores.database.tables.base import TIMEOUT, Change, Table
-from django_distlock._stores.database.transitions import TRANSITIONS, release
+from django_distlock._stores.database.tables.base import TIMEOUT, Change, Reading, Stored, Table
+from django_distlock._stores.database.transitions import TRANSITIONS, list_waiters
+from django_distlock._stores.records import QueuedCaller, StoredWaiter
 from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockUnavailable
 
@@ -34,8 +40,10 @@ class Session:
     _table: Table
     _prefix: str
     _sweeper: Sweeper
+    _backlog: Backlog
+    _guesser: Guesser
     _on_handoff: Callable[[str, Handoff], None]
-    _last_written: tuple[str, Row, int] | None = None  # With its key and its version.
+    _meanwhile: Chore | None = None  # For the first read to call.
 
     def run(
         self,
@@ -44,6 +52,8 @@ class Session:
         meanwhile: Chore | None = None,
     ) -> Replies:
         timeout = TIMEOUT if timeout is None else min(timeout, TIMEOUT)
+        self._meanwhile = meanwhile
+        self._backlog.note_leavers(operations)
         plans = [steps_of(self._prefix, operation) for operation in operations]
         # A step that reads a second row must see what earlier steps wrote there.
         stages = [_by_row(list(steps)) for _, steps in groupby(chain(*plans), _is_mark)]
@@ -55,6 +65,12 @@ class Session:
         except LockUnavailable as error:
             for step in (step for stage in stages for steps in stage.values() for step in steps):
                 step.reply = error
+        else:
+            for operation in operations:
+                if isinstance(operation, op.CheckIn):
+                    self._show_backlog(operation.name, timeout)
+        finally:
+            self._meanwhile = None
         return list(map(reply_to, operations, plans))
 
     def close(self) -> None:
@@ -64,81 +80,138 @@ class Session:
         """Remove from the stages what has been done."""
         self._sweeper.sweep_if_due(timeout)
         for pending in stages:
-            self._release_without_reading(pending, timeout)
+            reading = self._try_a_guess(pending, timeout) if len(pending) == 1 else None
             while pending.keys() - {""}:
                 keys = list(islice(filter(None, pending), _ROWS_AT_ONCE))
-                self._settle(keys, pending, timeout)
+                self._settle(keys, pending, reading, timeout)
             for step in pending.get("", ()):
                 listings = map(json.loads, self._table.listings(timeout))
                 step.reply = [name for own, *all in listings if own == self._prefix for name in all]
             pending.clear()
 
-    def _release_without_reading(self, pending: StepsByRow, timeout: float) -> None:
-        """Most releases find the row as their grant left it, with no queue that needs the time."""
-        if not self._last_written:
-            return
-        (key, row, version), self._last_written = self._last_written, None
-        match pending.get(key):
-            case [Step(op.Release(name, owner) as request) as step] if len(pending) == 1:
-                lock = row.lock(name)
-                if (held := lock.holders.get(owner)) and not (lock.queue or row.handoffs):
-                    step.reply = release(row, request)
-                    before_us = min(row.now_us + int(timeout * 1e6), held.expires_ms * 1000)
-                    self._store([self._change(key, row, version)], pending, before_us, timeout)
+    def _try_a_guess(self, pending: StepsByRow, timeout: float) -> Reading | None:
+        """Return the real row, if the guess was wrong and the database has told it."""
+        ((key, steps),) = pending.items()
+        if not (guess := self._guesser.guess(key, steps)):
+            return None
+        self._transition(guess.row, steps[0])
+        if not guess.row.changed:  # Only a write would show that the guess was right.
+            return None
+        change = self._change(key, guess.row, guess.version)
+        was_repeated, steps[0].repeated = steps[0].repeated, True
+        outcome = self._table.write_guess(change, guess.window, timeout)
+        steps[0].repeated = was_repeated
+        if outcome is True:
+            del pending[key]
+            self._note_stored(change, guess.row)
+        return None if isinstance(outcome, bool) else outcome
 
-    def _settle(self, keys: list[str], pending: StepsByRow, timeout: float) -> None:
+    def _settle(
+        self, keys: list[str], pending: StepsByRow, reading: Reading | None, timeout: float
+    ) -> None:
         """Some writer wins each race for a row, and the losers start again from what it wrote."""
         give_up_at, losses = monotonic() + timeout, 0
         while True:
-            self._apply({key: pending[key] for key in keys}, pending, timeout)
+            reading = reading or self._read(keys, pending, timeout)
+            self._apply(keys, pending, reading, timeout)
             if not (keys := [key for key in keys if key in pending]):
                 return
             if monotonic() > give_up_at:
                 raise LockUnavailable(f"The database stayed too busy for {timeout:g} s.")
-            if (losses := losses + 1) > _PROMPT_RETRIES:
+            reading, losses = None, losses + 1
+            if losses > _PROMPT_RETRIES:
                 time.sleep(_random.uniform(0, min(_LONGEST_PAUSE, losses / 2000)))
 
-    def _apply(self, batch: StepsByRow, pending: StepsByRow, timeout: float) -> None:
-        others = [step.also_reads for steps in batch.values() for step in steps if step.also_reads]
-        now_us, stored = self._table.read([*batch, *others], timeout)
+    def _read(self, keys: list[str], pending: StepsByRow, timeout: float) -> Reading:
+        others = [step.also_reads for key in keys for step in pending[key] if step.also_reads]
+        meanwhile, self._meanwhile = self._meanwhile, None
+        return self._table.read([*keys, *others], timeout, meanwhile)
+
+    def _apply(
+        self, keys: list[str], pending: StepsByRow, reading: Reading, timeout: float
+    ) -> None:
+        now_us, stored = reading
 
         def load(key: str) -> Row:
             return Row(stored[key].state if key in stored else None, now_us)
 
-        changes = []
-        for key, steps in batch.items():
-            row = load(key)
-            for step in steps:
-                more = [load(step.also_reads)] if step.also_reads else []
-                step.reply = TRANSITIONS[type(step.operation)](row, step.operation, *more)
+        changes, rows = [], {}
+        for key in keys:
+            row = rows[key] = load(key)
+            for step in pending[key]:
+                self._transition(row, step, *([load(step.also_reads)] if step.also_reads else []))
+                if isinstance(step.operation, op.ListWaiters):
+                    step.reply = self._with_backlogs(row, step.reply, timeout)
             if row.changed:
                 changes.append(self._change(key, row, stored[key].version if key in stored else 0))
             else:
                 del pending[key]
         if changes:
-            # Once we have stopped waiting for a write, it is too late for it to be stored.
-            self._store(changes, pending, now_us + int(timeout * 1e6), timeout)
-            if len(batch) == 1 and key not in pending:
-                self._last_written = key, row, changes[0].version
+            self._store(changes, rows, pending, timeout)
+
+    def _transition(self, row: Row, step: Step, *more: Row) -> None:
+        if isinstance(request := step.operation, (op.Acquire, op.CheckIn, op.Release)):
+            step.reply = self._backlog.apply(row, request)
+        else:
+            step.reply = TRANSITIONS[type(request)](row, request, *more)
 
     def _change(self, key: str, row: Row, old_version: int) -> Change:
         listing, held_until = row.listing(self._prefix)
         values = (row.state(), listing, held_until, row.keep_until(held_until))
-        return Change(key, _random.getrandbits(62) + 1, *values, old_version, row.handoffs)
+        version = _random.getrandbits(62) + 1
+        return Change(key, version, *values, old_version, row.now_us, row.handoffs)
 
     def _store(
-        self, changes: list[Change], pending: StepsByRow, before_us: int, timeout: float
+        self, changes: list[Change], rows: dict[str, Row], pending: StepsByRow, timeout: float
     ) -> None:
+        # Once we have stopped waiting for a write, it is too late for it to be stored.
+        window = (0, changes[0].now_us + int(timeout * 1e6))
         try:
-            for change in self._table.write(changes, before_us, timeout):
+            for change in self._table.write(changes, window, timeout):
                 del pending[change.key]
-                self._sweeper.note_write(is_new=not change.old_version)
-                for process_id, handoff in change.handoffs:
-                    self._on_handoff(process_id, handoff)
+                self._note_stored(change, rows[change.key])
         except LockUnavailable:
             for step in (step for change in changes for step in pending.get(change.key, ())):
                 step.repeated = True
             raise
+
+    def _note_stored(self, change: Change, row: Row) -> None:
+        self._guesser.note(change.key, Stored(change.version, change.state))
+        self._backlog.note_stored(row)
+        self._sweeper.note_write(may_be_new=change.old_version <= 0)
+        for process_id, handoff in change.handoffs:
+            self._on_handoff(process_id, handoff)
+
+    def _show_backlog(self, name: str, timeout: float) -> None:
+        """In a row of its own, which only listings read."""
+        if not (places := self._backlog.due_for_listing(name)):
+            return
+        key = backlog_key(self._prefix, name, self._backlog.process_id)
+        with suppress(LockUnavailable):
+            now_us, stored = self._table.read([key], timeout)
+            row = Row(None, now_us)
+            row.lock(name).queue = {o: StoredWaiter(row.now_ms, *p[1:]) for o, p in places.items()}
+            change = self._change(key, row, stored[key].version if stored else 0)
+            list(self._table.write([change], (0, now_us + int(timeout * 1e6)), timeout))
+
+    def _with_backlogs(
+        self, row: Row, queue: list[QueuedCaller], timeout: float
+    ) -> list[QueuedCaller]:
+        """Replace each stand-in with those that it stands for."""
+        if not (stand_ins := [each for each in queue if each.owner.startswith(STAND_IN)]):
+            return queue
+        lock, queue = row.lock(queue[0].name), [each for each in queue if each not in stand_ins]
+        since = {
+            backlog_key(self._prefix, lock.name, each.owner.removeprefix(STAND_IN)): each.since_ms
+            for each in stand_ins
+        }
+        now_us, stored = self._table.read(list(since), timeout)
+        for key, (_, state) in stored.items():
+            for each in list_waiters(Row(state, now_us), op.ListWaiters(lock.name)):
+                has_moved_up = each.owner in lock.queue or each.owner in lock.holders
+                if each.since_ms >= since[key] and not has_moved_up:
+                    queue.append(each)
+        return sorted(queue, key=attrgetter("since_ms"))
 
 
 def _is_mark(step: Step) -> bool:

@@ -16,8 +16,8 @@ class Sweeper:
         self._new_rows = 0
         self._has_written = False
 
-    def note_write(self, *, is_new: bool) -> None:
-        self._new_rows += is_new
+    def note_write(self, *, may_be_new: bool) -> None:
+        self._new_rows += may_be_new
         self._has_written = True
 
     def sweep_if_due(self, timeout: float) -> None:

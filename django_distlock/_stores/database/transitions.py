@@ -6,6 +6,7 @@ from typing import Any
 from django_distlock._stores import operations as op
 from django_distlock._stores.database.queueing import (
     SILENCE_MS,
+    STAND_IN,
     grant,
     has_room,
     is_alive,
@@ -83,7 +84,9 @@ def release(row: Row, request: op.Release) -> bool:
     held = lock.holders.pop(request.owner, None)
     lock.queue.pop(request.owner, None)
     serve(row, lock)
-    row.changed = True  # Even if it found nothing: a grant that is still under way must fail.
+    row.changed = True
+    if not held:  # A grant that is still under way must fail, even one that guessed an idle row.
+        row.mark = row.mark or ("waiting", row.now_ms + SILENCE_MS)
     return held is not None
 
 
@@ -137,7 +140,11 @@ def is_held(row: Row, request: op.IsHeld) -> bool:
 def list_holders(row: Row, request: op.ListHolders) -> list[Holder]:
     holders = []
     for lock in map(row.lock, request.names):
-        waiters = sum(is_alive(row, place) for place in lock.queue.values())
+        waiters = sum(
+            place.lease_ms if owner.startswith(STAND_IN) else 1
+            for owner, place in lock.queue.items()
+            if is_alive(row, place)
+        )
         for held in lock.holders.values():
             if not request.reports:
                 held = held._replace(details=held.description.unreported().details)

@@ -10,11 +10,20 @@ from django_distlock.exceptions import LockUnavailable
 
 TIMEOUT = 5.0
 SWEEP_SIZE = 400
+SMALL_STATE = 16_000  # In characters.
+
+# In place of a version: no row, or one that has nothing but a token from before the change's time.
+IDLE = -1
+
+Window = tuple[int, int]  # The first and last microsecond in which a write may be stored.
 
 
 class Stored(NamedTuple):
     version: int
     state: str
+
+
+Reading = tuple[int, dict[str, Stored]]  # The time in microseconds, and the rows that exist.
 
 
 class Change(NamedTuple):
@@ -27,6 +36,7 @@ class Change(NamedTuple):
     held_until: int  # Milliseconds, as the next is.
     keep_until: int
     old_version: int  # 0 if there was no row.
+    now_us: int
     handoffs: Sequence[tuple[str, Handoff]]
 
 
@@ -36,13 +46,21 @@ class Table:
     def __init__(self) -> None:
         self.local_processes: set[str] = set()  # Their hand-offs need no message.
 
-    def read(self, keys: Sequence[str], timeout: float) -> tuple[int, dict[str, Stored]]:
-        """The time in microseconds, and those of the rows that exist, all as of one moment."""
+    def read(self, keys: Sequence[str], timeout: float, meanwhile: Chore | None = None) -> Reading:
+        """All as of one moment. ``meanwhile`` may be called before the reply is read."""
         raise NotImplementedError
 
-    def write(self, changes: Sequence[Change], before_us: int, timeout: float) -> Iterator[Change]:
+    def guess_time(self) -> int | None:
+        """In microseconds, and a little behind. None if it cannot tell, or a read costs nothing."""
+        return None
+
+    def write(self, changes: Sequence[Change], window: Window, timeout: float) -> Iterator[Change]:
         """Store and yield each change whose row is still as it was read, unless time is up."""
         raise NotImplementedError
+
+    def write_guess(self, change: Change, window: Window, timeout: float) -> bool | Reading:
+        """Whether it was stored. In place of False, perhaps the row that was in the way."""
+        return bool(list(self.write([change], window, timeout)))
 
     def listings(self, timeout: float) -> list[str]:
         """Those of the rows that are held."""

@@ -7,8 +7,10 @@ from django_distlock._stores.database.tables.base import (
     SWEEP_SIZE,
     Change,
     NoListener,
+    Reading,
     Stored,
     Table,
+    Window,
 )
 from django_distlock._support.clock import Clock
 
@@ -27,13 +29,13 @@ class MemoryTable(Table):
     def now_us(self) -> int:
         return int((self._epoch + self._clock.now()) * 1e6)
 
-    def read(self, keys: Sequence[str], timeout: float) -> tuple[int, dict[str, Stored]]:
+    def read(self, keys: Sequence[str], timeout: float, meanwhile: Chore | None = None) -> Reading:
         with self._mutex:
             rows = filter(None, map(self._rows.get, keys))
             return self.now_us(), {row.key: Stored(row.version, row.state) for row in rows}
 
-    def write(self, changes: Sequence[Change], before_us: int, timeout: float) -> Iterator[Change]:
-        return filter(self._swap, changes if self.now_us() < before_us else ())
+    def write(self, changes: Sequence[Change], window: Window, timeout: float) -> Iterator[Change]:
+        return filter(self._swap, changes if self.now_us() <= window[1] else ())
 
     def listings(self, timeout: float) -> list[str]:
         now_ms = self.now_us() // 1000

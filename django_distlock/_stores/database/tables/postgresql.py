@@ -1,23 +1,29 @@
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from django.db import connections
 
 from django_distlock._stores.base import Chore, Listener, OnHandoff
 from django_distlock._stores.database import notifications
 from django_distlock._stores.database.prepared import PreparingConnection
-from django_distlock._stores.database.tables.base import SWEEP_SIZE, Change
+from django_distlock._stores.database.tables.base import (
+    SMALL_STATE,
+    SWEEP_SIZE,
+    Change,
+    Reading,
+    Stored,
+    Window,
+)
 from django_distlock._stores.database.tables.server import ServerTable
-from django_distlock._stores.database.tables.sql import COLUMNS, NAME, marks
-
-# A crash may count as a wipe, so no write waits for the disk. The setting ends with the statement.
-_UNHURRIED = "set_config('synchronous_commit', 'off', true)"
-_NEW_VALUES = ", ".join(f"{column} = excluded.{column}" for column in COLUMNS[1:])
+from django_distlock._stores.database.tables.sql import NAME, Statement, marks
 
 
 class PostgreSQLTable(ServerTable):
     clock = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
+    # A crash may count as a wipe, so no write waits for the disk. This ends with the statement.
+    on_writing = "set_config('synchronous_commit', 'off', true) = 'off'"
     lost_race = ("40001", "40P01")  # A serialization failure, and a deadlock.
+    timed_out = ("57014",)
+    out_of_patience = "55P03"
     no_table = "42P01"
     connection_class = PreparingConnection
 
@@ -31,13 +37,39 @@ class PostgreSQLTable(ServerTable):
     def code_of(self, error: Exception) -> object:
         return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
-    def write(self, changes: Sequence[Change], before_us: int, timeout: float) -> Iterator[Change]:
+    def write(self, changes: Sequence[Change], window: Window, timeout: float) -> Iterator[Change]:
+        written = {row[0] for row in self.execute(*self._notifying(changes, window), timeout).rows}
+        return (change for change in changes if change.key in written)
+
+    def write_guess(self, change: Change, window: Window, timeout: float) -> bool | Reading:
+        # Only a small row comes back: one that a paused client did not take would stay locked.
+        write, values = self._notifying([change], window)
+        sql = (
+            f"WITH written AS ({write})"
+            f" SELECT {self.clock}, done, version, state"
+            f" FROM (SELECT count(*) AS done FROM written) AS outcome LEFT JOIN {self.name}"
+            f" ON done = 0 AND digest = %s AND octet_length(state) < {SMALL_STATE}"
+        )
+        for now_us, done, version, state in self.execute(sql, [*values, change.key], timeout).rows:
+            self.note_time(now_us)
+            return (now_us, {change.key: Stored(version, state)}) if version else bool(done)
+        return False
+
+    def sweep(self, timeout: float) -> int:
+        sql = (
+            f"DELETE FROM {self.name} WHERE digest = ANY(ARRAY(SELECT digest FROM {self.name}"
+            f" WHERE keep_until < (SELECT {self.clock}) / 1000 ORDER BY keep_until"
+            f" LIMIT {SWEEP_SIZE} FOR UPDATE SKIP LOCKED)) RETURNING {self.on_writing}"
+        )
+        return self.execute(sql, [], timeout).rowcount
+
+    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
+        return notifications.Listener(self.pool, process_id, on_handoff, on_change)
+
+    def _notifying(self, changes: Sequence[Change], window: Window) -> Statement:
         """One statement for all, which also sends the hand-offs of the rows that it stores."""
-        if len(changes) == 1 and changes[0].old_version:  # If it loses, it has locked nothing.
-            sql, values = self.update(changes[0], before_us)
-        else:
-            sql, values = self._upsert(changes, before_us)
-        sql += f" RETURNING digest, {_UNHURRIED}"
+        sql, values = self.statement(changes, window)
+        sql += " RETURNING digest"
         if messages := [
             (change.key, *notifications.message(process_id, handoff))
             for change in changes
@@ -50,29 +82,4 @@ class PostgreSQLTable(ServerTable):
                 " AS message (about, channel, payload) WHERE about = digest)"
             )
             values += [value for message in messages for value in message]
-        written = {row[0] for row in self.execute(sql, values, timeout).rows}
-        return (change for change in changes if change.key in written)
-
-    def sweep(self, timeout: float) -> int:
-        sql = (
-            f"DELETE FROM {self.name} WHERE digest = ANY(ARRAY(SELECT digest FROM {self.name}"
-            f" WHERE keep_until < (SELECT {self.clock}) / 1000 ORDER BY keep_until"
-            f" LIMIT {SWEEP_SIZE} FOR UPDATE SKIP LOCKED)) RETURNING {_UNHURRIED}"
-        )
-        return self.execute(sql, [], timeout).rowcount
-
-    def listener(self, process_id: str, on_handoff: OnHandoff, on_change: Chore) -> Listener:
-        return notifications.Listener(self.pool, process_id, on_handoff, on_change)
-
-    def _upsert(self, changes: Sequence[Change], before_us: int) -> tuple[str, list[Any]]:
-        """It locks rows in the order of their keys. It locks, and so logs, even those it loses."""
-        rows = ", ".join([f"({marks(len(COLUMNS))})"] * len(changes))
-        sql = (
-            f"INSERT INTO {self.name} AS stored ({', '.join(COLUMNS)})"
-            f" SELECT * FROM (VALUES {rows}) AS fresh"
-            f" WHERE {self.clock} < %s AND {_UNHURRIED} = 'off'"
-            f" ON CONFLICT (digest) DO UPDATE SET {_NEW_VALUES}"
-            f" WHERE stored.version IN ({marks(len(changes))})"
-        )
-        values = [value for change in sorted(changes) for value in change[:6]]
-        return sql, [*values, before_us, *(change.old_version for change in changes)]
+        return sql, values

@@ -1,18 +1,27 @@
 """The statements that every database understands. Each is a transaction of its own."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from django_distlock._stores.database.tables.base import SWEEP_SIZE, Change, Stored, Table
+from django_distlock._stores.base import Chore
+from django_distlock._stores.database.connections import Result
+from django_distlock._stores.database.tables.base import (
+    IDLE,
+    SWEEP_SIZE,
+    Change,
+    Reading,
+    Stored,
+    Table,
+    Window,
+)
+from django_distlock._support.clock import monotonic
 
 NAME = "django_distlock_lockrow"
 COLUMNS = ("digest", "version", "state", "listing", "held_until", "keep_until")
 _ASSIGNMENTS = ", ".join(f"{column} = %s" for column in COLUMNS[1:])
+_NEW_VALUES = ", ".join(f"{column} = excluded.{column}" for column in COLUMNS[1:])
 
-
-class Result(NamedTuple):
-    rows: Sequence[Any]
-    rowcount: int
+Statement = tuple[str, list[Any]]
 
 
 def marks(count: int) -> str:
@@ -22,38 +31,65 @@ def marks(count: int) -> str:
 class SQLTable(Table):
     name = NAME
     clock: str  # An expression for the time in microseconds.
-    insert_if_absent: str
+    clock_error_us = 0  # How far it may round up.
+    on_writing = "true"  # An expression that every write evaluates.
+    _clock_ahead_us: int | None = None  # Of ours, at least, when it was last read.
 
-    def execute(self, sql: str, values: Sequence[Any], timeout: float) -> Result:
+    def execute(
+        self, sql: str, values: Sequence[Any], timeout: float, meanwhile: Chore | None = None
+    ) -> Result:
         raise NotImplementedError
 
-    def read(self, keys: Sequence[str], timeout: float) -> tuple[int, dict[str, Stored]]:
+    def read(self, keys: Sequence[str], timeout: float, meanwhile: Chore | None = None) -> Reading:
         sql = (
             f"SELECT {self.clock}, digest, version, state FROM (SELECT 1) AS always"
             f" LEFT JOIN {self.name} ON digest IN ({marks(len(keys))})"
         )
-        rows = self.execute(sql, keys, timeout).rows
+        rows = self.execute(sql, keys, timeout, meanwhile).rows
+        if not meanwhile:
+            self.note_time(rows[0][0])
         return rows[0][0], {key: Stored(version, state) for _, key, version, state in rows if key}
 
-    def write(self, changes: Sequence[Change], before_us: int, timeout: float) -> Iterator[Change]:
+    def note_time(self, now_us: int) -> None:
+        self._clock_ahead_us = now_us - self.clock_error_us - int(monotonic() * 1e6)
+
+    def guess_time(self) -> int | None:
+        ahead = self._clock_ahead_us
+        return None if ahead is None else int(monotonic() * 1e6) + ahead
+
+    def write(self, changes: Sequence[Change], window: Window, timeout: float) -> Iterator[Change]:
         for change in changes:
-            statement = self.update if change.old_version else self.insert
-            if self.execute(*statement(change, before_us), timeout).rowcount:
+            if self.execute(*self.statement([change], window), timeout).rowcount:
                 yield change
 
-    def update(self, change: Change, before_us: int) -> tuple[str, list[Any]]:
+    def statement(self, changes: Sequence[Change], window: Window) -> Statement:
+        if len(changes) > 1 or (change := changes[0]).old_version <= 0:
+            return self.upsert(changes, window)
         sql = (
-            f"UPDATE {self.name} SET {_ASSIGNMENTS}"
-            f" WHERE digest = %s AND version = %s AND {self.clock} < %s"
+            f"UPDATE {self.name} SET {_ASSIGNMENTS} WHERE digest = %s AND version = %s"
+            f" AND {self.clock} BETWEEN %s AND %s AND {self.on_writing}"
         )
-        return sql, [*change[1:6], change.key, change.old_version, before_us]
+        return sql, [*change[1:6], change.key, change.old_version, *window]
 
-    def insert(self, change: Change, before_us: int) -> tuple[str, list[Any]]:
+    def upsert(self, changes: Sequence[Change], window: Window) -> Statement:
+        """It locks rows in the order of their keys, even those that it leaves as they are."""
+        rows = ", ".join([f"({marks(len(COLUMNS))})"] * len(changes))
+        condition, expected = self.is_as_expected(changes)
         sql = (
-            f"{self.insert_if_absent} INTO {self.name} ({', '.join(COLUMNS)})"
-            f" SELECT {marks(len(COLUMNS))} FROM (SELECT 1) AS always WHERE {self.clock} < %s"
+            f"INSERT INTO {self.name} ({', '.join(COLUMNS)}) SELECT * FROM (VALUES {rows}) AS fresh"
+            f" WHERE {self.clock} BETWEEN %s AND %s AND {self.on_writing}"
+            f" ON CONFLICT (digest) DO UPDATE SET {_NEW_VALUES} WHERE {condition}"
         )
-        return sql, [*change[:6], before_us]
+        values = [value for change in sorted(changes) for value in change[:6]]
+        return sql, [*values, *window, *expected]
+
+    def is_as_expected(self, changes: Sequence[Change]) -> Statement:
+        if changes[0].old_version != IDLE:
+            versions = [change.old_version for change in changes]
+            return f"{NAME}.version IN ({marks(len(changes))})", versions
+        # A state begins with its last token. Texts of 16 digits compare as their numbers do.
+        sql = f"{NAME}.state LIKE '[{'_' * 16},null,[]]' AND SUBSTR({NAME}.state, 2, 16) < %s"
+        return sql, [str(changes[0].now_us)]
 
     def listings(self, timeout: float) -> list[str]:
         sql = f"SELECT listing FROM {self.name} WHERE held_until > (SELECT {self.clock}) / 1000"

@@ -6,13 +6,16 @@ The rows therefore live in a file of their own, beside the database.
 import os
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from django.core import checks
 from django.db import connections
 
+from django_distlock._stores.base import Chore
+from django_distlock._stores.database.connections import Result
 from django_distlock._stores.database.tables.base import unavailable
-from django_distlock._stores.database.tables.sql import NAME, Result, SQLTable
+from django_distlock._stores.database.tables.sql import NAME, SQLTable
 from django_distlock._support.runtime import Runtime, runtime
 from django_distlock.exceptions import LockUnavailable
 
@@ -35,13 +38,15 @@ _in_memory: dict[str, Any] = {}
 
 class SQLiteTable(SQLTable):
     clock = "CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000"
-    insert_if_absent = "INSERT OR IGNORE"
+    clock_error_us = 1000
 
     def __init__(self, alias: str) -> None:
         super().__init__()
         self._alias = alias
 
-    def execute(self, sql: str, values: Sequence[Any], timeout: float) -> Result:
+    def execute(
+        self, sql: str, values: Sequence[Any], timeout: float, meanwhile: Chore | None = None
+    ) -> Result:
         import sqlite3  # Python can be built without it.
 
         if not _mutex().acquire(timeout=timeout):
@@ -78,12 +83,16 @@ def _is_in_memory(database: str) -> bool:
 
 
 def _path_beside(database: str) -> str:
+    return _path_of(database) + _SUFFIX
+
+
+def _path_of(database: str) -> str:
     if database.startswith("file:"):
         from urllib.parse import urlsplit
         from urllib.request import url2pathname  # Slow to import, and seldom needed.
 
         database = url2pathname(urlsplit(database).path)
-    return os.path.realpath(database) + _SUFFIX  # Releases often link to one shared database.
+    return os.path.realpath(database)  # Releases often link to one shared database.
 
 
 def _connection_to(database: str, timeout: float) -> Any:
@@ -92,14 +101,25 @@ def _connection_to(database: str, timeout: float) -> Any:
     if any(opener.is_inherited for opener, _ in _files.values()):  # No fork hook ran (uWSGI).
         _close_files()
     if database not in _files:
+        _create_beside(_path_of(database))
         _files[database] = runtime(), _open(_path_beside(database), timeout)
     return _files[database][1]
+
+
+def _create_beside(database: str) -> None:
+    """With the database's owner and mode, so that root does not shut the service's user out."""
+    with suppress(OSError, AttributeError):  # It exists, or SQLite will say why it cannot.
+        exists = os.path.exists(database)
+        model = os.stat(database if exists else os.path.dirname(database))
+        with open(database + _SUFFIX, "x") as file:
+            os.fchmod(file.fileno(), model.st_mode & (0o666 if exists else 0o664))
+            os.fchown(file.fileno(), model.st_uid if os.geteuid() == 0 else -1, model.st_gid)
 
 
 def _open(path: str, timeout: float) -> Any:
     import sqlite3
 
-    connection = sqlite3.connect(
+    connection = sqlite3.Connection(  # Tracers wrap connect().
         path, timeout=timeout, isolation_level=None, check_same_thread=False
     )
     try:
