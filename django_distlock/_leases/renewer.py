@@ -24,6 +24,10 @@ _RETRY = 1 / 20
 _LONGEST_RETRY = 0.25
 _WATCHER_DELAY = 0.5  # Keeps frequent renewals from waking it as often.
 
+# A batch is sized to take about this long, so that an urgent lease waits behind no more.
+_BATCH_TIME = 0.25
+_SMALLEST_BATCH, _FIRST_BATCH = 5, 20
+
 _KEPT_BATCH = 50  # However many are due, a grant waits behind no more than these.
 
 
@@ -52,6 +56,28 @@ class LossReporter(Daemon):
         return details is not STOP
 
 
+class _Pace:
+    """Sizes batches by how long the last ones took."""
+
+    def __init__(self) -> None:
+        self.size = _FIRST_BATCH
+        self.took = 0.0  # The last batch that was answered.
+        self._latency = 0.0  # What even the smallest takes.
+
+    def note(self, size: int, took: float, timeout: float) -> None:
+        self.took = took
+        if size <= _SMALLEST_BATCH:
+            self._latency = took
+        if took > max(min(_BATCH_TIME, timeout / 2), 2 * self._latency):
+            self.size = max(_SMALLEST_BATCH, size // 2)
+        elif size == self.size:
+            self.size += size // 2
+
+    def note_failure(self, size: int) -> None:
+        if size > _SMALLEST_BATCH:
+            self.size = max(_SMALLEST_BATCH, size // 2)
+
+
 class Renewer(Timer):
     def __init__(self, client: Client, look_by: Callable[[float], None]) -> None:
         super().__init__(client.clock)
@@ -59,6 +85,7 @@ class Renewer(Timer):
         self._look_by = look_by  # Has the watcher look at long holds.
         self._reporter = LossReporter()
         self._failing = False
+        self._pace = _Pace()
         self._grants: dict[str, ref[Grant]] = {}
         self._arrivals: deque[KeptLease] = deque()
         self._kept: list[KeptLease] = []  # A heap, which only the thread touches.
@@ -81,6 +108,10 @@ class Renewer(Timer):
             self._look_by(max(now + _WATCHER_DELAY, min(g.started for g in grants) + LONG_HOLD))
         due = [grant for grant in grants if grant.renew_at - grant.terms.ttl * _EARLY <= now]
         if any(grant.renew_at <= now for grant in due):
+            # The most urgent first, but not those that would end on the way: all would, in turn.
+            too_late = now + 2 * self._pace.took
+            due.sort(key=lambda each: (each.deadline < too_late, each.deadline))
+            del due[self._pace.size :]
             # The shortest lease sets the pace, until a longer one is half gone and needs its own.
             shortest = min(grant.terms.ttl for grant in grants if grant.terms.renew)
             urgent = [each.terms.ttl for each in due if each.deadline - now < each.terms.ttl / 2]
@@ -127,6 +158,10 @@ class Renewer(Timer):
         if failure and not self._failing:
             logger.warning("Leases could not be renewed, and will be tried again. %s", failure)
         self._failing = failure is not None
+        if failure:
+            self._pace.note_failure(len(grants))
+        else:
+            self._pace.note(len(grants), self._clock.now() - sent, timeout)
 
     def _restart_kept(self, grants: Sequence[Grant]) -> None:
         while self._arrivals:

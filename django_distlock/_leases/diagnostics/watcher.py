@@ -27,6 +27,7 @@ from django_distlock.exceptions import LockUnavailable
 LONG_HOLD = 3.0
 _LONG_WAIT = 0.5
 _REPORT_LIFE = 5.0
+_REFRESHES_PER_SECOND = 20  # Each is a write, which many holders must not multiply.
 _INTERVAL = 1.0
 _INTERVAL_WHILE_WAITING = 0.25
 _PATIENCE = 1.0
@@ -95,7 +96,8 @@ class Watcher(Timer):
             Report(each.name, each.owner, _json(waits.get(each.owner)), _json(stacks.of(each)))
             for each in chosen
         ]
-        return reports, {g.owner: _Sent(waits.get(g.owner), now + _REPORT_LIFE) for g in chosen}
+        stale_at = now + max(_REPORT_LIFE, len(self._sent) / _REFRESHES_PER_SECOND)
+        return reports, {each.owner: _Sent(waits.get(each.owner), stale_at) for each in chosen}
 
     def _waits(self, owner: str, waiter: Waiter, stacks: Stacks) -> Iterator[tuple[str, Wait]]:
         """For each hold that cannot be left before this wait is over, its owner and the wait."""
