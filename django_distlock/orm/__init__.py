@@ -28,7 +28,7 @@ class _RequireLock:
 
     Args:
         model: The model. Its proxies and children are covered too.
-        on_violation: "log" lets the write through, and logs a warning with its stack.
+        on_violation: "log" lets the write through, and logs a warning once for each call site.
     """
 
     @overload

@@ -13,7 +13,7 @@ from django_distlock._lock import fenced_since
 from django_distlock._lock.names import name_of
 from django_distlock._support.clock import next_moment
 from django_distlock.exceptions import LockError, LockNotHeld, StaleInstance
-from django_distlock.signals import logger
+from django_distlock.orm._log import log_once
 
 OnViolation = Literal["raise", "log"]
 
@@ -38,7 +38,7 @@ def policy_of(model: type[Model] | None) -> OnViolation | None:
 def report(model: type[Model], violation: LockError) -> None:
     if policy_of(model) == "raise":
         raise violation
-    logger.warning("%s: %s", type(violation).__name__, violation, stack_info=True)
+    log_once(model, violation)
 
 
 @dataclass(slots=True)

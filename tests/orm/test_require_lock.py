@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ from django.db import connection, models, transaction
 from django.db.migrations.state import ProjectState
 from django.db.models import F, Q
 from django.db.models.signals import pre_save
+from django.forms import modelform_factory
 from django.test.utils import CaptureQueriesContext, isolate_apps
 
 from django_distlock import LockError, LockLost, distlock, force_release
@@ -348,6 +350,30 @@ def test_log_lets_each_write_through_and_names_its_caller(wallet, caplog):
     kinds = [record.getMessage().partition(":")[0] for record in caplog.records]
     assert kinds == ["LockNotHeld", "StaleInstance", "LockNotHeld", "LockNotHeld"]
     assert all(__file__ in record.stack_info for record in caplog.records)
+
+
+def test_log_has_one_record_for_each_call_site(wallet, caplog, monkeypatch):
+    def save(self, **options):
+        Wallet.save(self, **options)
+
+    monkeypatch.setattr(LoggedWallet, "save", save)
+    logged = LoggedWallet.objects.get()
+    form = modelform_factory(LoggedWallet, fields=["balance"])({"balance": 1}, instance=logged)
+
+    async def save_async():
+        await logged.asave()
+
+    first = inspect.currentframe().f_lineno
+    for _ in range(50):
+        logged.save()
+        form.save()
+        LoggedWallet.objects.update(balance=0)
+        async_to_sync(save_async)()
+    sites = [(each.pathname, each.lineno - first) for each in caplog.records]
+    assert sites == [(__file__, 2), (__file__, 3), (__file__, 4), (__file__, -2)]
+    fields = {(each.model, each.kind) for each in caplog.records}
+    assert fields == {("project.loggedwallet", "LockNotHeld")}
+    assert f"{__file__}:{first + 2}" in caplog.records[0].getMessage()
 
 
 def test_it_adds_no_query(db):
