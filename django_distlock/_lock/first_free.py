@@ -20,7 +20,6 @@ from django_distlock._lock.request import Request
 from django_distlock._lock.rows import names_and_keys, primary_of
 from django_distlock._lock.scopes import final_names
 from django_distlock._stores.operations import ListHolders
-from django_distlock._support.clock import monotonic
 from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.exceptions import LockBusy
 
@@ -55,9 +54,10 @@ class FirstFree(Enterable[M | None]):
             raise TypeError("atomic=True needs synchronous code, as Django's transactions do.")
         rows = self._rows.using(self._options.using or primary_of(self._rows))
         search = _Search(io, rows, replace(self._options, using=rows.db), site)
-        give_up_at = monotonic() + self._patience
-        while not (found := await search.run()) and search.met_rows and monotonic() < give_up_at:
-            await io.sleep(max(0, min(_POLL, give_up_at - monotonic())))
+        clock = current_service().client.clock
+        give_up_at = clock.now() + self._patience
+        while not (found := await search.run()) and search.met_rows and clock.now() < give_up_at:
+            await io.mailbox(clock).take(min(clock.now() + _POLL, give_up_at))
         block, row = found or (None, None)
         self._entries.append(OpenBlock(frame, ref(current_actor()), block))
         return row

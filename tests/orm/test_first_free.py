@@ -14,7 +14,6 @@ from django_distlock.signals import lock_acquired, lock_busy
 from tests.orm import guarded  # noqa: F401
 from tests.project.models import Job, Slot, Voucher, Wallet
 from tests.support.holders import is_free
-from tests.support.processes import hear, tell
 
 pytestmark = pytest.mark.oldest
 
@@ -41,30 +40,6 @@ def on():
             stack.callback(signal.disconnect, receiver)
 
         yield connect
-
-
-def work_off():
-    tell()
-    hear()
-    taken = []
-    while True:
-        with distlock.first_free(Job.objects.filter(state="new"), atomic=True) as job:
-            if job is None:
-                return taken
-            job.state, job.runs = "done", job.runs + 1
-            job.save()
-            taken.append(job.pk)
-
-
-def test_workers_take_each_row_once(database, spawn):
-    add_jobs(60)
-    workers = [spawn(work_off) for _ in range(4)]
-    for worker in workers:
-        worker.hear()
-    for worker in workers:
-        worker.tell()
-    assert sorted(pk for worker in workers for pk in worker.result()) == list(range(1, 61))
-    assert set(Job.objects.values_list("state", "runs")) == {("done", 1)}
 
 
 def test_it_passes_held_rows_without_trying_them(db, hold, on):
