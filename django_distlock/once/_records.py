@@ -14,7 +14,7 @@ from hashlib import sha256
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
-from django.db import DEFAULT_DB_ALIAS, IntegrityError, OperationalError, connections, transaction
+from django.db import DEFAULT_DB_ALIAS, DatabaseError, IntegrityError, connections, transaction
 from django.db.models import Q
 
 from django_distlock._lock import AdapterLock
@@ -28,7 +28,9 @@ from django_distlock.models import OnceRecord
 from django_distlock.once._rollbacks import refusing_hidden_rollback
 
 KEEP = timedelta(days=30)
-_INNODB_DEADLOCK = 1213
+# A deadlock, and a row that has changed since the transaction's snapshot.
+_POSTGRESQL_CONFLICTS = ("40P01", "40001")
+_MYSQL_CONFLICTS = ((1213,), (1020,))
 
 # The digest and the database of each record whose work this caller is inside.
 _running: ContextVar[tuple[tuple[str, str], ...]] = ContextVar("distlock_once_running", default=())
@@ -132,23 +134,30 @@ class Record:
 
     def _store(self, result: str) -> None:
         _require_room(result, self._rules.using)
+        try:
+            self._write(result)
+        except DatabaseError as error:
+            if not _is_rivalry(error):
+                raise
+            raise LockLost(self._names[0]) from error
+
+    def _write(self, result: str) -> None:
         digest = self._digests[0]
         if self._has_expired or self._copies:
             expired = self._rows.filter(expires_at__lte=DatabaseNow())
             expired.filter(pk__in=[digest, *self._copies]).delete()
         expires_at = DatabaseNow() + self._rules.keep
         values = {"result": result, "function": self.function, "expires_at": expires_at}
-        try:
-            self._rows.create(digest=digest, **values)
-        except IntegrityError as error:  # Another caller took over the lease, and has finished.
-            raise LockLost(self._names[0]) from error
-        except OperationalError as error:
-            if error.args[:1] != (_INNODB_DEADLOCK,):
-                raise
-            # InnoDB ends one of the holders that wait to insert this record, and undoes its work.
-            raise LockLost(self._names[0]) from error
+        self._rows.create(digest=digest, **values)
         for copy in self._copies:
             self._rows.bulk_create([OnceRecord(digest=copy, **values)], ignore_conflicts=True)
+
+
+def _is_rivalry(error: DatabaseError) -> bool:
+    """Whether another caller has stored the record, or the database let it go first."""
+    sqlstate = getattr(error.__cause__, "sqlstate", getattr(error.__cause__, "pgcode", None))
+    is_conflict = sqlstate in _POSTGRESQL_CONFLICTS or error.args[:1] in _MYSQL_CONFLICTS
+    return is_conflict or isinstance(error, IntegrityError)
 
 
 def _require_room(result: str, using: str) -> None:
