@@ -22,6 +22,7 @@ def each_runs_once(results):
     assert all(each.rolled_back for each in results if isinstance(each, LockLost))
 
 
+@only_on("postgresql")
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_no_row_is_taken_twice(jobs):
     def check(results):

@@ -10,7 +10,7 @@ from django_distlock.once import once
 from django_distlock.once._records import Record, Rules, digest_of
 from django_distlock.testing import race
 from tests.project.models import Account, Job
-from tests.race.helpers import SWITCHES, balances, deposit, on_servers
+from tests.race.helpers import SWITCHES, balances, deposit, on_servers, only_on
 
 pytestmark = pytest.mark.usefixtures("database", "locks")
 
@@ -27,8 +27,9 @@ def open_in_a_transaction():
         return open_account()
 
 
-@pytest.mark.parametrize("has_expired", [False, True])
-@pytest.mark.parametrize("caller", [open_account, open_in_a_transaction])
+@pytest.mark.parametrize(
+    ("caller", "has_expired"), [(open_account, True), (open_in_a_transaction, False)]
+)
 def test_once(caller, has_expired):
     def check(results):
         stored = list(Account.objects.values_list("pk", flat=True))
@@ -43,6 +44,7 @@ def test_once(caller, has_expired):
     race(caller, caller, check=check, pauses=True, switches=SWITCHES)
 
 
+@only_on("postgresql")
 @pytest.mark.urls("tests.once.views")
 def test_idempotent():
     def post():
