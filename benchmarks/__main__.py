@@ -17,6 +17,7 @@ BENCHMARKS = {
     "hot_row": None,
     "inventory": "orders",
     "refusals": None,
+    "sheets": None,
     "admin": None,
     "replay": "orders",
 }
