@@ -14,6 +14,7 @@ BENCHMARKS = {
     "stores": None,
     "tasks": None,
     "orm": None,
+    "race": None,
     "hot_row": None,
     "inventory": "orders",
     "refusals": None,
