@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from django.db import router
+from django.db import DatabaseError, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
 
@@ -134,6 +134,8 @@ class Block:
             try:
                 if error is None:
                     fenced.confirm()
+                elif isinstance(error, DatabaseError):
+                    fenced.blame_lost_lease(error)
             except BaseException as refusal:
                 error = refusal
                 raise

@@ -51,6 +51,13 @@ class FencedTransaction:
         else:
             self._confirm_all()
 
+    def blame_lost_lease(self, error: DatabaseError) -> None:
+        """A stale holder may run into its successor's rows, as on a unique key."""
+        confirming.confirm([hold.grant for hold in self._holds])
+        for hold in self._holds:
+            if hold.grant.lost:
+                raise LockLost(hold.grant.name) from error
+
     def end(self, error: BaseException | None) -> None:
         for hold in self._holds[:1]:
             hold.holdings.fences.pop()
@@ -79,9 +86,7 @@ class FencedTransaction:
                 return
         except DatabaseError as error:
             # Above READ COMMITTED, a successor's stamp shows as a failure to serialize.
-            confirming.confirm([grant])
-            if not grant.lost:
-                raise
-            raise LockLost(grant.name) from error
+            self.blame_lost_lease(error)
+            raise
         grant.mark_lost()
         raise LockLost(grant.name)
