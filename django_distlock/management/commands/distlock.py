@@ -17,6 +17,7 @@ from django_distlock._steering.calls import cancel, described, matching, storabl
 from django_distlock._steering.runs import Runs
 from django_distlock._support.display import call_text, from_printable, printable
 from django_distlock._support.durations import seconds
+from django_distlock.management._first_migration import create_lock_table
 from django_distlock.management._pruning import (
     prune_fences,
     prune_once_records,
@@ -170,6 +171,7 @@ class Command(BaseCommand):
         grace = seconds("--grace", grace, minimum=0)
         passed_on = ("ttl", "max_hold", "cooldown", "note", "shared", "limit")
         terms = {option: options[option] for option in passed_on}
+        create_lock_table()
         with distlock(name, wait=None if wait == inf else wait, **terms) as lease:
             try:
                 status = supervise(command, lease, grace)
