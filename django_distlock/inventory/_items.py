@@ -1,7 +1,7 @@
 """Find items by what people call them, and create those that are missing."""
 
 import datetime
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -32,10 +32,14 @@ def on_hand(item: Inventory) -> int:
 
 
 def find(db: BaseDatabaseWrapper, names: Collection[Name]) -> dict[Name, Inventory]:
-    found = _among(db, Inventory.objects.using(db.alias), names)
-    if len(found) < len(names) and not _sql.reads_are_current(db):
-        return _among(db, _sql.current(db, Inventory), names)
-    return found
+    def among(rows: QuerySet[Inventory]) -> dict[Name, Inventory]:
+        found = {Name.of(item): item for batch in _around(db, rows, names) for item in batch}
+        return {name: found[name] for name in names if name in found}
+
+    items = among(Inventory.objects.using(db.alias))
+    if len(items) < len(names) and not _sql.reads_are_current(db):
+        return among(_sql.current(db, Inventory))
+    return items
 
 
 def get(db: BaseDatabaseWrapper, name: Name, refusal: str) -> Inventory:
@@ -46,24 +50,27 @@ def get(db: BaseDatabaseWrapper, name: Name, refusal: str) -> Inventory:
 
 def get_or_create(db: BaseDatabaseWrapper, names: Collection[Name]) -> dict[Name, int]:
     """The items' keys."""
-    found = _among(db, Inventory.objects.using(db.alias), names)
-    if missing := sorted((name for name in names if name not in found), key=_in_order):
+
+    def among(rows: QuerySet[Inventory], names: Collection[Name]) -> dict[Name, int]:
+        batches = (batch.values_list("pk", *Name._fields) for batch in _around(db, rows, names))
+        return {Name(*name): key for batch in batches for key, *name in batch}
+
+    keys = among(Inventory.objects.using(db.alias), names)
+    if missing := sorted((name for name in names if name not in keys), key=_in_order):
         _sql.create_items(db, missing)
-        found |= _among(db, _sql.current(db, Inventory), missing)
-    return {name: item.pk for name, item in found.items()}
+        keys |= among(_sql.current(db, Inventory), missing)
+    return {name: keys[name] for name in names}
 
 
 def _in_order(name: Name) -> tuple[str, str, datetime.date]:
     return name.sku, name.store, name.date or UNDATED
 
 
-def _among(
+def _around(
     db: BaseDatabaseWrapper, rows: QuerySet[Inventory], names: Collection[Name]
-) -> dict[Name, Inventory]:
-    found = {}
-    for batch in _sql.batches(sorted(names, key=_in_order)):
-        columns = zip(*map(_in_order, batch), strict=True)
+) -> Iterator[QuerySet[Inventory]]:
+    """These items in batches, with any others that combine their SKUs, stores and dates."""
+    for batch in _sql.batches(sorted(map(_in_order, names))):
+        columns = zip(*batch, strict=True)
         skus, stores, dates = (_sql.among_values(db, set(column)) for column in columns)
-        for item in rows.filter(sku__in=skus, store__in=stores, date_key__in=dates):
-            found[Name.of(item)] = item
-    return {name: found[name] for name in names if name in found}
+        yield rows.filter(sku__in=skus, store__in=stores, date_key__in=dates)

@@ -196,12 +196,11 @@ def post(
     counted_at: datetime.datetime | None = None,
 ) -> bool:
     """Log the lines and move their stock. If this is false, the caller must roll back."""
-    source, amount, where = _line_source(db, lines)
-    columns = {"inventory_id": "id", "quantity": amount}
+    numbers = {"quantity": lines, "counted": counted} if counted else {"quantity": lines}
+    source, columns, where = _line_source(db, lines, numbers)
+    columns["inventory_id"] = "id"
     if order:
         columns["reservation_id"] = f"{order.pk:d}"
-    if counted:
-        columns["counted"] = _amount_by_key([(key, counted[key]) for key in sorted(lines)])
     shared = {"counted_at": db.ops.adapt_datetimefield_value(counted_at)} if counted_at else {}
     origin = source or f"{_STOCK} WHERE {where}"
     return _log_and_move(db, kind, lines, note, columns, origin, **shared)
@@ -253,9 +252,9 @@ def _move(db: BaseDatabaseWrapper, kind: Kind, lines: Mapping[int, int]) -> bool
     """Update every line that leaves no counter negative, and tell whether that was all of them."""
     if not EFFECTS[kind]:
         return db.vendor != "mysql" or len(lock(db, Inventory, lines)) == len(lines)
-    source, amount, where = _line_source(db, lines)
+    source, columns, where = _line_source(db, lines, {"amount": lines})
     results = {
-        counter: f"{counter} {'+' if sign > 0 else '-'} ({amount})"
+        counter: f"{counter} {'+' if sign > 0 else '-'} ({columns['amount']})"
         for counter, sign in EFFECTS[kind].items()
     }
     changes = ", ".join(f"{counter} = {result}" for counter, result in results.items())
@@ -275,12 +274,18 @@ def _move(db: BaseDatabaseWrapper, kind: Kind, lines: Mapping[int, int]) -> bool
     return _execute(db, update) == len(lines)
 
 
-def _line_source(db: BaseDatabaseWrapper, lines: Mapping[int, int]) -> tuple[str, str, str]:
-    """A table to join (or none), a stock row's amount, and the condition that picks the rows."""
-    if db.vendor == "postgresql" and len(lines) > 1:
-        arrays = f"'{{{_listed(lines)}}}'::bigint[], '{{{_listed(lines.values())}}}'::bigint[]"
-        return f"unnest({arrays}) AS line (id, amount)", "line.amount", f"{_STOCK}.id = line.id"
-    return "", _amount_by_key(sorted(lines.items())), f"id IN ({_listed(sorted(lines))})"
+def _line_source(
+    db: BaseDatabaseWrapper, lines: Collection[int], numbers: Mapping[str, Mapping[int, int]]
+) -> tuple[str, dict[str, str], str]:
+    """A table to join (or none), each of a stock row's numbers, and the condition for the rows."""
+    keys = sorted(lines)
+    if db.vendor == "postgresql" and len(keys) > 1:  # It takes seconds over a long CASE.
+        columns = [keys, *([by_key[key] for key in keys] for by_key in numbers.values())]
+        arrays = ", ".join(f"'{{{_listed(column)}}}'::bigint[]" for column in columns)
+        source = f"unnest({arrays}) AS line (id, {', '.join(numbers)})"
+        return source, {name: f"line.{name}" for name in numbers}, f"{_STOCK}.id = line.id"
+    cases = {name: _amount_by_key([(k, each[k]) for k in keys]) for name, each in numbers.items()}
+    return "", cases, f"id IN ({_listed(keys)})"
 
 
 def _amount_by_key(lines: Sequence[tuple[int, int]]) -> str:
