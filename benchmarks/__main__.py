@@ -13,6 +13,7 @@ BENCHMARKS = {
     "features": None,
     "stores": None,
     "tasks": None,
+    "pacing": None,
     "orm": None,
     "race": None,
     "hot_row": None,

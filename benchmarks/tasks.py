@@ -20,6 +20,7 @@ from tests.support.worker_groups import WorkerGroup
 
 PROCESSES = 4
 TWINS, WORK = 500, 0.02
+QUIET = 1.0
 BACKLOG, LIMIT, EXPORT, PROBES = 200, 2, 0.05, 20
 
 
@@ -45,6 +46,8 @@ def make_app(broker, is_worker=False):
         "unique": unique,
         "twins": unique | {"unique_on": "team", "on_duplicate": "queue"},
         "export": unique | {"concurrency": LIMIT, "concurrency_on": "team"},
+        "debounced": unique | {"unique_on": "team", "debounce": QUIET, "debounce_max": 600},
+        "paced": unique | {"rate": "10/s"},
     }.items():
         app.task(work, name=name, shared=False, **options)
     return app
@@ -77,6 +80,9 @@ class Bench:
     def runs(self, team, count):
         """The team's next runs: their numbers, starts and ends."""
         return [json.loads(self._client.blpop(f"runs:{team}", 60)[1]) for _ in range(count)]
+
+    def has_runs(self, team):
+        return self._client.exists(f"runs:{team}")
 
     def messages(self):
         """Only a publish is an LPUSH, so Redis counts them."""

@@ -120,7 +120,7 @@ def _offer(task: Any, row: Any, call: Call, is_callers: bool) -> str:
             if not is_callers:
                 _unended(row).update(wake_after=EpochNow() + policy.lease)
             return ""
-    elif policy.takes_claims:
+    elif policy.takes_claims and not row.wakings:  # An earlier copy may be starting just now.
         sender.claim_if_free()
 
     if not _begin(row, policy.lease, call.options.get("eta")):

@@ -46,6 +46,8 @@ def journal_of(*deliveries):
         (True, [("copy", f"{RUN}, ended"), ("first", f"{RUN}, ended")], "was started twice"),
         (True, [("copy", f"{RUN}, killing, given back")], checker.IN_TRANSIT),
         (True, [("first", "received, came, parked, killing, given back")], "was lost"),
+        (False, [("first", "purged")], checker.PURGED),
+        (False, [("first", PARKED), ("copy", "purged")], "was lost"),
         (True, [], "reached no worker"),
     ],
 )

@@ -20,6 +20,7 @@ from tests.project.models import Account
 from tests.support.databases import create_tables, use_database
 from tests.support.processes import Child, tell
 from tests.support.servers import RedisServer
+from tests.support.stale_reads import ReadsFromOther
 from tests.support.waiting import wait_until
 
 PROJECT = {
@@ -286,3 +287,14 @@ def test_a_worker_waits_for_the_store_to_come_back(journal, spawn, start, settin
     assert journal.events("a") == []
     locks.start()
     assert finished(result).return_value == "late"
+
+
+def test_a_double_click_is_one_call_behind_a_lagging_replica(journal, database_server):
+    replica = database_server("postgresql").new_database()
+    with use_database(replica):
+        create_tables()
+    journal.shut("a")
+    with use_database(replica, "other"), override_settings(DATABASE_ROUTERS=[ReadsFromOther()]):
+        first, second = (tasks.plain.enqueue("a") for _ in range(2))
+    journal.open_all()
+    assert (second.id, finished(first).status) == (first.id, "SUCCESSFUL")

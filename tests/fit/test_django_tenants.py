@@ -2,6 +2,7 @@
 
 import json
 
+import django
 import pytest
 import redis
 
@@ -148,3 +149,20 @@ def test_each_tenants_call_runs_in_its_own_schema(site, broker, variables):
         wait_until(lambda: len(started()) == 3)
         broker.client.delete("gate")
         assert [site.outcome(task_id) for task_id in ids] == schemas
+
+
+def test_paced_calls_run_for_each_tenant_in_its_schema(site, broker, variables):
+    schemas = ["acme", "globex"]
+    with celery_worker("tests.fit.tenants.tasks", broker.folder / "worker", "-c2", **variables):
+        ids = [site.send(schema, task) for task in ("reindex", "hourly") for schema in schemas]
+        assert [site.outcome(task_id) for task_id in ids] == schemas * 2
+        broker.client.delete("started")
+        for schema in schemas:
+            site.send_on_commit(schema, "receipt")
+        wait_until(lambda: sorted(broker.client.lrange("started", 0, -1)) == schemas)
+
+
+if django.VERSION >= (6, 0):
+
+    def test_an_async_task_on_the_immediate_backend_runs_each_time(site):
+        assert site.enqueue_in_turn("acme") == [1, 2, 3]

@@ -112,3 +112,25 @@ def test_both_answer_alike(redis, turned_scripts, seed):
             assert states[0] == states[1], operation
             tokens += [held.token for held in states[0][0] if held.token not in tokens]
     assert len(tokens) > 30
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_both_admit_alike_and_never_too_many(redis, turned_scripts, seed):
+    choices, clock, entries = random.Random(seed), Clock(), {}
+    python, caller = DatabaseStore(clock, "prefix").session(), describe(1, "task", "t", "s", "l")
+    with closing(open_store(get_config()).session()) as lua:
+        for step in range(600):
+            clock.now += choices.choice([0, 1, 999, 10**5, 300_000, 900_000])
+            redis.client.set("clock", "{} {}".format(*divmod(clock.now, 10**6)))
+            owner = f"o{step // 3 + choices.randrange(6)}"
+            terms = (choices.choice([0, 0.02, 0.02, 0.1]), choices.choice([0, 1, 60]), 0.5)
+            admit = op.Admit("rate", owner, owner, 3, 1, *terms, caller)
+            replies = [each.run([admit, op.ListHolders(["rate"])]) for each in (lua, python)]
+            (theirs, held), (ours, also_held) = replies
+            assert [h.expires_in for h in held] == [h.expires_in for h in also_held]
+            if isinstance(theirs, int) and isinstance(ours, int):
+                entries[owner] = clock.now
+                assert sum(at > clock.now - 10**6 for at in entries.values()) <= 3
+            else:
+                assert theirs == ours, admit
+    assert len(entries) > 30

@@ -1,13 +1,16 @@
 """The Celery app of the tests and of their workers. Runs write a journal to Redis."""
 
+import asyncio
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 
 import celery
 import django
 import redis
+from asgiref.sync import async_to_sync
 from celery import Celery
 from celery.signals import before_task_publish, task_prerun
 from django.conf import settings
@@ -76,7 +79,8 @@ def current_tenant():
 
 
 def pass_the_tenant_on(headers, **kwargs):
-    headers["tenant"] = tenant.get()
+    if tenant.get():
+        headers["tenant"] = tenant.get()
 
 
 def enter_the_tenant(task, **kwargs):
@@ -115,6 +119,9 @@ def work(task, key):
             "parent_id": request.parent_id,
             "expires": request.expires,
             "retries": request.retries,
+            "note": str(request.args[1])[:20] if request.args and request.args[1:] else "",
+            "compression": request.get("compression"),
+            "properties": request.properties,
             "delivery": request.delivery_info,
             "headers": request.headers,
             "argsrepr": request.get("argsrepr"),
@@ -191,6 +198,25 @@ def send_again_once(task, key):
         task.delay(key)
 
 
+def send_again_from_elsewhere(task, key):
+    async def send():
+        task.delay(key)
+
+    async def gather():
+        await asyncio.gather(send(), asyncio.sleep(0))
+
+    work(task, key)
+    if len([each for each in journal().lrange("journal", 0, -1) if key in each]) > 2:
+        return
+    if key == "in a thread":
+        with ThreadPoolExecutor() as threads:
+            threads.submit(task.delay, key).result()
+    elif key == "async_to_sync":
+        async_to_sync(send)()
+    else:
+        asyncio.run(gather() if key == "gathered" else send())
+
+
 def send_again_first(task, key):
     if task.request.id == "first":
         task.delay(key)
@@ -236,6 +262,7 @@ autoretrying = unique(
 )
 replacing = unique("replacing", replace_once, **DURABLE)
 rescheduling = unique("rescheduling", send_again_once)
+roaming = unique("roaming", send_again_from_elsewhere)
 eager_to_repeat = unique("eager_to_repeat", send_again_first)
 unprepared = unique("unprepared", before_start=refuse_to_start)
 writing = unique("writing", write_after_gate)
@@ -262,6 +289,18 @@ COOLDOWN = 0.5
 cooling = unique("cooling", unique_cooldown=600)
 cooling_failure = unique("cooling_failure", fail, unique_cooldown=600)
 cooling_follow_up = unique("cooling_follow_up", unique_cooldown=COOLDOWN, unique_until="started")
+
+WINDOW = 0.5
+paced = unique("paced", rate=f"2/{WINDOW}s", **DURABLE)
+hourly = unique("hourly", rate="1/h", rate_on="key", rate_group="supplier", unique_on=None)
+hourly_too = unique("hourly_too", rate="1/h", rate_on="key", rate_group="supplier", unique_on=None)
+paced_single = unique("paced_single", rate=f"2/{WINDOW}s", concurrency=1)
+hourly_single = unique("hourly_single", rate="1/h", rate_on="key", concurrency=1, unique_on=None)
+
+QUIET = 0.3
+debounced = unique("debounced", debounce=QUIET, debounce_max=600)
+patient = unique("patient", debounce=600)
+impatient = unique("impatient", debounce=QUIET, debounce_max=2 * QUIET)
 
 
 @app.task(name="collect", shared=False)

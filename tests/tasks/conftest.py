@@ -36,10 +36,10 @@ def shared_worker(broker, lock_server, worker_database):
     """Start a worker for a whole module, on the servers of `runs` and `table`."""
 
     @contextmanager
-    def start(**options):
+    def start(queues="celery,special", **options):
         with ExitStack() as stack:
             with override_settings(CACHES=lock_server.caches()), use_database(worker_database):
-                worker = stack.enter_context(run_worker(broker, "celery,special", 3, **options))
+                worker = stack.enter_context(run_worker(broker, queues, 3, **options))
             yield worker
 
     return start
@@ -69,6 +69,14 @@ def runs(broker, lock_server, settings):
     for gate in runs.client.keys("gate:*"):
         runs.client.delete(gate)
     runs.client.close()
+
+
+@pytest.fixture
+def park(worker):
+    def send_and_see_it_wait(task, *args, **options):
+        return worker.has_put_back(task.apply_async(args, **options))
+
+    return send_and_see_it_wait
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from celery.exceptions import TaskRevokedError
+from django.db import transaction
 
 from django_distlock import LockError
 from tests.support.rabbitmq import RabbitMQServer
@@ -112,3 +113,23 @@ def test_with_rpc_a_duplicate_gets_the_result_or_an_error_at_once(runs, tasks):
         thread.submit(lambda: get(tasks.plain.delay("a"))).result()
     runs.open("a")
     assert (twin.duplicate, get(first), get(twin)) == (True, "a", "a")
+
+
+def test_after_a_purge_a_stand_in_answers_the_first_caller(runs, worker, tasks):
+    with unattended(tasks.app, "special"), tasks.app.connection() as connection:
+        first = tasks.plain.apply_async(["a"], queue="special")
+        assert connection.default_channel.queue_purge("special") == 1
+    time.sleep(tasks.LEASE)
+    assert tasks.plain.delay("a").id == first.id
+    wait_until(lambda: f"[{first.id}] succeeded" in worker.log())
+    assert get(first) == "a"
+
+
+def test_pacing_and_sending_on_commit(runs, tasks):
+    with transaction.atomic():
+        tasks.plain.apply_async_on_commit(["on commit"], queue="special", countdown=1)
+    tasks.debounced.delay("burst", "last")
+    for key in "abcd":
+        tasks.paced.delay(key)
+    wait_until(lambda: all(runs.events(key) == ONCE for key in [*"abcd", "burst", "on commit"]))
+    assert queue_of(runs.entries("on commit")[0]) == "special"

@@ -1,5 +1,6 @@
 """Calls that wait in the table, on a real prefork worker with a Redis broker."""
 
+import asyncio
 import json
 import signal
 import time
@@ -9,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
-from celery import chain, chord
+import time_machine
+from celery import Celery, chain, chord
 from celery.exceptions import TaskRevokedError
 from django.contrib.auth.models import User
 from django.core.management import call_command
@@ -17,6 +19,8 @@ from django.db import connections, transaction
 from kombu.exceptions import DecodeError
 
 from django_distlock import LockBusy, LockLost, held_locks
+from django_distlock.celery import _backlog
+from django_distlock.celery._cancelling import cancel
 from django_distlock.celery._copies import send_ticketed
 from django_distlock.models import WaitingCall
 from tests.operations.helpers import LIST, Html, manage
@@ -26,14 +30,6 @@ from tests.tasks.app import COOLDOWN, LEASE, app
 from tests.tasks.workers import ONCE, get, ids, unattended, waiting, without_the_table
 
 pytestmark = [pytest.mark.usefixtures("worker", "table"), pytest.mark.xdist_group("worker")]
-
-
-@pytest.fixture
-def park(worker):
-    def send_and_see_it_wait(task, *args, **options):
-        return worker.has_put_back(task.apply_async(args, **options))
-
-    return send_and_see_it_wait
 
 
 def send_a_copy(result, ticket):
@@ -139,6 +135,75 @@ class TestWaiting:
         runs.open("a")
         get(call)
         assert runs.entries("a", "end")[-1]["tenant"] == "acme"
+
+    def test_it_gets_no_header_from_the_run_that_wakes_it(self, runs, park, no_sweep):
+        runs.begin(tasks.long_queueing, "a", headers={"tenant": "acme"})
+        call = park(tasks.long_queueing, "a", compression="gzip", message_id="mine")
+        runs.open("a")
+        get(call)
+        run = runs.entries("a")[-1]
+        assert (run["tenant"], "tenant" in run["headers"]) == ("", False)
+        assert (run["compression"], run["properties"]["message_id"]) == (
+            "application/x-gzip",
+            "mine",
+        )
+
+    def test_its_times_are_on_the_databases_clock(self, runs, park, no_sweep):
+        runs.begin(tasks.long_queueing, "a")
+        call = park(tasks.long_queueing, "a")
+        with time_machine.travel(datetime.now(UTC) + timedelta(days=1)):
+            row = _backlog.begin_waking(WaitingCall.objects.get().key, 0, lease=0.01)
+        assert row.wake_after - row.since < 3600
+        runs.open("a")
+        get(call)
+
+
+class TestCancelling:
+    def test_it_ends_the_call_and_frees_its_claim(self, runs, park, no_sweep):
+        first = runs.begin(tasks.single, "a")
+        bad, last = park(tasks.single, "b", argsrepr="(<card>)"), park(tasks.single, "c")
+        chosen = WaitingCall.objects.filter(task_id=bad.id)
+        assert cancel(chosen, app) == [("single", bad.id, "(<card>)")]
+        assert (cancel(chosen, app), bad.state, chosen.get().body) == ([], "REVOKED", b"")
+        again = park(tasks.single, "b")
+        runs.open("a")
+        get(again)
+        assert runs.started() == ids([first, last, again])
+
+    def test_it_fails_the_calls_chord(self, runs, no_sweep):
+        runs.begin(tasks.single, "a")
+        gathered = chord([tasks.single.si("b"), tasks.plain.si("c")], tasks.collect.s()).delay()
+        wait_until(waiting)
+        cancel(WaitingCall.waiting(), app)
+        wait_until(lambda: gathered.state == "FAILURE")
+
+    def test_a_sweep_finishes_what_a_process_without_the_tasks_began(self, runs, park):
+        runs.begin(tasks.single, "a")
+        call = park(tasks.single, "b")
+        cancel(WaitingCall.waiting(), Celery(set_as_current=False, fixups=[]))
+        wait_until(lambda: call.state == "REVOKED" and not waiting())
+
+    @pytest.mark.parametrize("by", ["this process", "async code", "a program such as Flower"])
+    def test_a_revocation_removes_it_for_good(self, runs, park, no_sweep, by):
+        async def revoke():
+            call.revoke()
+
+        runs.begin(tasks.single, "a")
+        call = park(tasks.single, "b")
+        if by == "a program such as Flower":
+            app.control.broadcast("revoke", arguments={"task_id": call.id})
+            wait_until(lambda: not waiting())
+        else:
+            asyncio.run(revoke()) if by == "async code" else call.revoke()
+        assert (waiting(), WaitingCall.objects.get().is_cancelled) == (0, True)
+
+    def test_one_that_was_revoked_before_the_worker_started_never_waits(self, runs, monkeypatch):
+        runs.begin(tasks.single, "a")
+        with monkeypatch.context() as patch:
+            patch.setattr(app.control, "broadcast", lambda *args, **options: None)
+            app.control.revoke("revoked early")
+        tasks.single.apply_async(["b"], task_id="revoked early")
+        wait_until(lambda: any(row.is_cancelled for row in WaitingCall.objects.all()))
 
 
 class TestFaults:

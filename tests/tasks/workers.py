@@ -54,12 +54,11 @@ def wait_for_renewal(result):
 @contextmanager
 def without_the_table():
     name = WaitingCall._meta.db_table
-    with connection.cursor() as cursor:
-        cursor.execute(f"ALTER TABLE {name} RENAME TO absent")
-        try:
-            yield
-        finally:
-            cursor.execute(f"ALTER TABLE absent RENAME TO {name}")
+    connection.cursor().execute(f"ALTER TABLE {name} RENAME TO absent")
+    try:
+        yield
+    finally:
+        connection.cursor().execute(f"ALTER TABLE absent RENAME TO {name}")
 
 
 @contextmanager

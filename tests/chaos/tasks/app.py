@@ -34,7 +34,9 @@ def trap(step, acks_late):
 
 
 def message_id(headers):
-    return headers.get("distlock_ticket") or "first"
+    return headers.get("distlock_ticket") or (
+        "stand-in" if headers.get("distlock_stand_in") else "first"
+    )
 
 
 def transport_options(worker):

@@ -11,6 +11,7 @@ UNACKNOWLEDGED = "ran again, as its worker died just as it started, unacknowledg
 CUT_SHORT = "died with its worker, once started (no acks_late)"
 UNPARKED = "died with its worker, before it could wait (no acks_late)"
 IN_TRANSIT = "taken from the broker by a dying worker, which never saw it"
+PURGED = "purged from the broker, which had its only copy"
 
 
 class Call(NamedTuple):
@@ -52,6 +53,10 @@ def _outcome(call, history, dead):
     if steps["ended"]:
         return ONCE
     has_waited = steps["parked"] or steps["put aside"]
+    for message in {each["message"] for each in history if each["step"] == "purged"}:
+        own = [each["step"] for each in history if each["message"] == message]
+        if "leased" in own or not has_waited:
+            return PURGED
     if call.acks_late:
         # The broker had the only copy again, and no worker ever saw it.
         for message in {each["message"] for each in history}:

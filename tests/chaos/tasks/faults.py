@@ -1,7 +1,9 @@
 """What goes wrong. A kill takes a whole worker: its main process and its pool, by SIGKILL."""
 
+import time
 from functools import partial
 
+from tests.chaos.tasks.app import LEASE
 from tests.support.waiting import wait_until
 
 # A call arrives, is parked, is woken by the run before it, comes back, takes its lease and runs.
@@ -37,6 +39,30 @@ def restart_the_locks_empty(site):
     site.wipe(restart=True)
 
 
+def purge_the_queue(site):
+    site.feed()
+    site.purge()
+
+
+def wipe_the_broker(site):
+    site.feed()
+    site.purge(unacknowledged_too=True)
+
+
+def purge_and_call_again(site):
+    """Return the calls that must now run: one for each key whose call has not run to its end."""
+    for worker in list(site.workers):
+        site.kill(worker)
+    for name in ("limited", "limited, acks_late"):
+        site.send(name, team=0)
+    site.purge(unacknowledged_too=True)
+    site.hire()
+    time.sleep(LEASE)
+    site.drain()
+    ended = {entry["call"] for entry in site.journal() if entry["step"] == "ended"}
+    return {site.call_again(task_id) for task_id in site.keys.keys() - ended}
+
+
 def redeliver_copies_after_the_run(site):
     """A call's first message, and a woken one. Only the table knows that other copies have run."""
     for step in ("parked", "came back"):
@@ -67,6 +93,8 @@ FAULTS = {
         kill_every_worker_and_wipe,
         flush_the_locks,
         restart_the_locks_empty,
+        purge_the_queue,
+        wipe_the_broker,
         redeliver_copies_after_the_run,
     )
 }

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from django.test import override_settings
 
 from tests.chaos.tasks.checker import account_for
-from tests.chaos.tasks.faults import FAULTS, strand_a_quiet_line
+from tests.chaos.tasks.faults import FAULTS, purge_and_call_again, strand_a_quiet_line
 from tests.chaos.tasks.site import Site
 from tests.support.servers import RedisServer
 
@@ -63,6 +63,10 @@ def run(*, seconds, seed):
             strand_a_quiet_line(site)
             site.redeliver_all()
             site.drain()
+            called_again = purge_and_call_again(site)
+            site.drain()
+            ended = {entry["call"] for entry in site.journal() if entry["step"] == "ended"}
+            violations += [f"{call} was swallowed" for call in called_again - ended]
         except TimeoutError:
             violations.append(f"the run stalled:\n{traceback.format_exc()}")
         journal, log = site.journal(), site.log.read_text()

@@ -22,6 +22,7 @@ class Site:
         self._app = make_app(broker.url)
         self._serials, self._reports = count(), count()
         self._unrestored = []
+        self.keys = {}  # By call, for those that swallow their twins.
 
     def __enter__(self):
         return self
@@ -56,6 +57,31 @@ class Site:
         limits[(name, team) if "unique_on" in options else (name, team, report)] = 1
         result = self._app.tasks[name].delay(team, report)
         self.calls[result.id] = Call(options["acks_late"], limits)
+        if not is_queued:
+            self.keys[result.id] = (name, team, report)
+
+    def call_again(self, task_id):
+        """The id of the call that answers."""
+        name, *arguments = self.keys[task_id]
+        result = self._app.tasks[name].delay(*arguments)
+        self.calls[result.id] = self.calls[task_id]
+        return result.id
+
+    def purge(self, unacknowledged_too=False):
+        """With those too, it is a broker that has lost its data."""
+        client = self.broker.client
+        held = client.keys("unacked_key:*") if unacknowledged_too else []
+        with client.pipeline() as at_once:
+            at_once.lrange("celery", 0, -1)
+            for key in held:
+                at_once.hvals(key)
+            at_once.delete("celery", *held, *(key.replace("_key", "_index_key") for key in held))
+            queued, *unacknowledged, _ = at_once.execute()
+        messages = [json.loads(each)[0] for of_one in unacknowledged for each in of_one]
+        for message in [*map(json.loads, queued), *messages]:
+            self._note(
+                "purged", call=message["headers"]["id"], message=message_id(message["headers"])
+            )
 
     def catch(self, step, acks_late, feed=None):
         """The name of a worker in which a call has stopped for good at that step."""

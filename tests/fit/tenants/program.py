@@ -12,7 +12,7 @@ from django.conf import settings
 from django.core import checks
 from django.core.handlers.asgi import ASGIHandler
 from django.core.management import call_command
-from django.db import connection
+from django.db import connection, transaction
 from django.http import JsonResponse
 from django.test import override_settings
 from django.urls import path
@@ -114,6 +114,21 @@ def apply_event(schema, number):
 def send(schema, task):
     with schema_context(schema):
         return getattr(tasks, task).delay(7).id
+
+
+def send_on_commit(schema, task):
+    """The commit comes after the tenant has been left."""
+    with transaction.atomic(), schema_context(schema):
+        getattr(tasks, task).delay_on_commit(7)
+
+
+def enqueue_in_turn(schema):
+    from tests.fit.tenants import immediate
+
+    with schema_context(schema):
+        for _ in range(3):
+            immediate.count.enqueue()
+    return immediate.runs
 
 
 def outcome(task_id):

@@ -38,3 +38,5 @@ statement = app.task(
     concurrency=1,
     unique_lease=3,
 )
+reindex = app.task(write_receipt, base=UniqueTenantTask, name="reindex", debounce=0.5)
+hourly = app.task(write_receipt, base=UniqueTenantTask, name="hourly", rate="1/h")
