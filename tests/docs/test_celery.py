@@ -38,3 +38,10 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(page["export_csv"], "run", export_a_pdf_meanwhile)
     assert page["export_csv"]("gold", 1) is None
     assert isinstance(page["export_csv"]("red", 1), LockBusy)
+
+
+@pytest.mark.django_db
+def test_pacing():
+    pushes = []
+    run_examples("pacing.md", push_prices=lambda: pushes.append(1))
+    assert (pushes, {held.rate for held in held_locks()}) == ([1, 1], {"10/s", "100/m"})
