@@ -35,7 +35,7 @@ class Call(NamedTuple):
     task_id: str
     call: str
     line: str
-    place: int
+    place: int | None  # Calls that are being sent do not wait for each other.
     waits_for: str
     limit: int
     rate: str
@@ -84,8 +84,9 @@ def described(calls: Calls) -> list[Call]:
     places = dict(_places(rows))
     return [
         Call(
-            place=places[row["id"]],
-            waits_for=WaitingCall(line=row["line"]).waits_for,
+            waits_for=(cause := WaitingCall(line=row["line"]).waits_for),
+            place=None if cause == "sending" else places[row["id"]],
+            rate=row.pop("rate").partition(" ")[0],  # Its name follows.
             sent=row.pop("wakings") > 0,
             since=(since := row.pop("since")) and datetime.fromtimestamp(since, UTC),
             **row,

@@ -72,7 +72,8 @@ def holder_row(leases: Sequence[Holder], waiting: dict[str, int]) -> Row:
         "held_for": "—" if is_idle(held) else duration(held.held_for),
         "lease_left": duration(held.expires_in),
         "lease_share": f"{held.expires_in / held.ttl:.2f}",
-        "waiters": held.waiters + calls,
+        # The first calls in a rate's line are in its queue too.
+        "waiters": max(held.waiters, calls) if held.rate else held.waiters + calls,
         "calls": calls,
         "lines": lines_query(lease.name for lease in leases) if calls else "",
     }

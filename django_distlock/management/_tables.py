@@ -45,7 +45,7 @@ def call_table(calls: Sequence[Call]) -> str:
     rows = [
         (
             printable(call.task_id),
-            str(call.place),
+            str(call.place or "-"),
             "-" if call.waited is None else duration(max(call.waited, 0)),
             "worker" if call.sent else call.waits_for,
             printable(call_text(call.task_name, call.call)),

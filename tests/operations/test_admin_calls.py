@@ -1,10 +1,15 @@
 """The pages of waiting calls, over HTTP."""
 
+import re
+from urllib.parse import parse_qsl, urlsplit
+
 import pytest
 from django.contrib.admin.models import LogEntry
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from django_distlock._support.rates import parse_rate
+from django_distlock._tasks.paces import Pace, Turn
 from django_distlock.admin import _calls, _cancel
 from django_distlock.models import WaitingCall
 from tests.operations.backlog import LINE, row, store
@@ -13,6 +18,7 @@ from tests.tasks.workers import without_the_table
 
 CALLS = "/admin/django_distlock/waitingcall/"
 CANCEL = f"{CALLS}cancel/"
+PACE = Pace("task-rate:push:1", parse_rate("10/h"))
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -46,7 +52,7 @@ def test_calls_are_listed_by_line_and_found_by_what_they_show(operator):
         row("(7, 'a\\nb')", task_id="bbbb42bb-2", wakings=1),
         row("(8,)", line="", ticket="started"),
         row(since=None, task_id="from 0.2"),
-        row("(9,)", task_name="push", line="task-rate:push:1", rate="10/s"),
+        row("(9,)", task_name="push", line=PACE.name, rate=str(PACE), limit=0),
     )
     mail, push = ("mail {'to': '<b>100%</b>'}", 1), ("push(9,)", 1)
     exports = [("export(42,)", 1), ("export(7, 'a\\\\nb')", 2), ("export", 3)]
@@ -62,7 +68,8 @@ def test_calls_are_listed_by_line_and_found_by_what_they_show(operator):
     for name in ("q", "task", "line", "waits_for"):
         assert listed(operator, **{name: "\0"}) == listed(operator, **{name: r"\ud800"}) == []
     text = Html(operator.get(CALLS)).text
-    assert all(part in text for part in ("Limit 1 Sent, and waits for", "Rate 10/s", " 1 min 3"))
+    assert "Limit 1 Sent, and waits for a worker" in text
+    assert re.search(r"Rate 10/h task-rate:push:1 Only this line 1 \d+ min \d+ s", text)
 
 
 @on_sqlite
@@ -150,6 +157,22 @@ def test_a_free_lock_with_a_long_name_leads_to_its_calls(operator, staff):
     lock = Html(operator.get(CALLS, {"q": "(1,)"})).links("Holders")[0]
     page = Html(operator.get(Html(operator.get(lock)).links("1 call waits")[0]))
     assert [each.text for each in page.find(class_="distlock-call")] == ["export(1,)"]
+
+
+@on_sqlite
+def test_calls_that_wait_for_the_clock_or_a_commit(operator, export):
+    export.delay_on_commit(1)
+    export.debounce = 60
+    export.delay(2)
+    store(row("(3,)", line=PACE.name, rate=str(PACE), limit=0))
+    Turn(PACE, "export").take(0)
+    text = Html(operator.get(CALLS)).text
+    assert re.search(r"export\(1,\) [^(]+ Sending Sent, [^(]+ — ", text)
+    assert listed(operator, waits_for="debounce") == [("export(2,)", 1)]
+    (link,) = Html(operator.get(LIST)).links("1 call waits")
+    assert listed(operator, **dict(parse_qsl(urlsplit(link).query))) == [("export(3,)", 1)]
+    operator.post(CANCEL, form_of(operator.get(CANCEL, {"all": 1})))
+    assert still_waiting() == []
 
 
 @on_sqlite

@@ -98,7 +98,7 @@ def test_a_state_a_kind_and_a_shortened_name_can_be_searched_for(operator, expor
 
     def while_running():
         (queued,), (running,) = found("queued"), found("Running")
-        assert found("task") == [queued, running]
+        assert set(found("task")) == {queued, running}
         assert (found(running), found("shared")) == ([running], ["prices"])
 
     take("prices", shared=True)

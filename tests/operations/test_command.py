@@ -7,7 +7,7 @@ import pytest
 from django.core.management import CommandError
 from django.db import transaction
 
-from django_distlock import LockLost, distlock, held_locks
+from django_distlock import LockLost, LockUnavailable, distlock, held_locks
 from django_distlock.management import _pruning as pruning
 from django_distlock.models import Fence
 from tests.operations.helpers import AWKWARD_NAMES, held_names, manage
@@ -57,6 +57,17 @@ def test_release_evicts_one_holder_or_all(take):
         manage("release", "prices", "--token", str(first.token))
     assert len(manage("release", "prices").splitlines()) == 2
     assert held_locks() == []
+
+
+def test_a_release_that_is_not_answered_may_have_happened(take, monkeypatch):
+    def time_out(name, token):
+        raise LockUnavailable("Redis is unreachable.")
+
+    take("report")
+    monkeypatch.setattr("django_distlock.management.commands.distlock.evict", time_out)
+    with pytest.raises(CommandError, match="'report' may have been released") as error:
+        manage("release", "report")
+    assert error.value.returncode == 69
 
 
 def test_release_takes_a_name_literally_or_as_list_prints_it(take):
