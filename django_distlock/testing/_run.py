@@ -31,6 +31,11 @@ class Turn:
     options: dict[str, int] = field(default_factory=dict)
     site: str = ""
 
+    def fits(self, turn: "Turn") -> bool:
+        """As a plan, which may know only its choice."""
+        is_as_before = self.options in ({}, turn.options) and self.site in ("", turn.site)
+        return is_as_before and self.choice == turn.choice
+
 
 class Run:
     def __init__(
@@ -68,13 +73,13 @@ class Run:
         for caller in self._callers.values():
             caller.start()  # It runs up to its first step.
             self._settle(caller)
-        last = None
+        last, planned = None, iter(plan)
         while self._unfinished():
             if not (options := self._options(last)):
                 if not self._unstick():
                     break
                 continue
-            turn = self._choose(options, plan[len(self.turns) :][:1])
+            turn = self._choose(options, next(planned, None))
             self.turns.append(turn)
             if last and turn.choice == PAUSE:
                 self._paused = last
@@ -101,19 +106,12 @@ class Run:
             options[PAUSE] = 1
         return options
 
-    def _choose(self, options: dict[str, int], planned: Sequence[Turn]) -> Turn:
-        choice = next(turn.choice for turn in [*planned, Turn(next(iter(options)))])
-        site = self._callers[choice].site if choice in self._callers else ""
-        for turn in planned:
-            if choice in options and turn.options in ({}, options) and turn.site in ("", site):
-                break
-            if not self._was_contested:
-                raise Diverged(
-                    f"they differ at step {len(self.turns) + 1}, {choice} {site}".strip()
-                )
-            if choice not in options:
-                return self._choose(options, [])
-        return Turn(choice, options, site)
+    def _choose(self, options: dict[str, int], planned: Turn | None) -> Turn:
+        choice = planned.choice if planned and planned.choice in options else next(iter(options))
+        turn = Turn(choice, options, self._callers[choice].site if choice != PAUSE else "")
+        if planned and not (planned.fits(turn) or self._was_contested):
+            raise Diverged(f"they differ at step {len(self.turns) + 1}")
+        return turn
 
     def _unstick(self) -> bool:
         """Nobody can take a step. End a deadlock as the database would, or let time pass."""
@@ -125,11 +123,9 @@ class Run:
             return True
         if len(waiting) < 2:
             return False
-        with self._stage.changed:
-            patience = self._timeout if cycle else _DEADLOCK_SEARCH
-            if not self._stage.changed.wait_for(
-                lambda: any(c.is_parked for c in waiting), patience
-            ):
+        changed, patience = self._stage.changed, self._timeout if cycle else _DEADLOCK_SEARCH
+        with changed:
+            if not changed.wait_for(lambda: any(each.is_parked for each in waiting), patience):
                 return False
         self._settle(waiting[0])
         return True

@@ -32,7 +32,7 @@ def story_of(run: Run) -> str:
         lines.append(f"{number:>3}. {step.caller}  {action}{where}{waits}  [{step.site}]")
     turns = groupby(turn.choice for turn in run.turns)
     order = " ".join(PAUSE if who == PAUSE else f"{who}{len(list(its))}" for who, its in turns)
-    return "\n".join([*lines, "", f'To replay it, add order="{order}".'])
+    return "\n".join([*lines, "", f'To replay it, add order="{order}".']) if order else lines[0]
 
 
 def parse_order(order: str, callers: int) -> list[Turn]:
