@@ -163,18 +163,6 @@ def test_deliveries_of_a_new_item_add_up(track):
         assert Inventory.objects.get(sku=number).available == 4
 
 
-def test_payment_races_cancellation_and_expiry(track):
-    for number in ROUNDS:
-        item = stocked(number, 2)
-        steps = [("deduct", number), ("unfreeze", number), ("expire",)]
-        results = track.race(*steps)
-        assert (results, counters(item)) in [
-            (["changed", "OrderPaid", "repeat"], (0, 0, 2)),
-            (["OrderCancelled", "changed", "repeat"], (2, 0, 0)),
-            (["OrderExpired", "repeat", "changed"], (2, 0, 0)),
-        ]
-
-
 def test_payment_and_replayed_freezes_come_too_late(track):
     cancelled, expired = stocked("a", 1, ledger.unfreeze), stocked("b", 1)
     ledger.expire()
@@ -189,14 +177,6 @@ def test_a_cancellation_that_races_its_freeze_leaves_nothing_held(track, mug):
         frozen, unfrozen = track.race(("freeze", number, {mug: 1}), ("unfreeze", number))
         assert (frozen, unfrozen) in [("changed", "changed"), ("OrderCancelled", "changed")]
     assert counters(mug) == (10, 0, 0)
-
-
-def test_expiry_and_cancellation_release_once(track):
-    for number in ROUNDS:
-        item = stocked(number, 2)
-        results = track.race(*[("expire",), ("unfreeze", number)] * 2)
-        assert Counter(results) == {"changed": 1, "repeat": 3}
-        assert counters(item) == (2, 0, 0)
 
 
 def test_refunds_never_return_more_than_was_deducted(track):
@@ -327,7 +307,7 @@ def test_any_two_steps_end_as_if_one_went_first(track, in_turn):
     names = list(contenders("", None, None))
     for pair in combinations_with_replacement(names, 2):
         if names.index(pair[0]) >= names.index("restock"):
-            break  # The tests above race the rest.
+            break  # The tests above and tests/race have the rest.
         if pair not in in_turn:
             in_turn[pair] = []
             for way in (1, -1):

@@ -32,9 +32,9 @@ STEPS = {
 PAIRS = list(combinations_with_replacement(STEPS, 2))
 if "RACE_SWITCHES" not in os.environ:  # All take minutes. These have each step at least once.
     PAIRS = [
-        *[("deduct", "unfreeze"), ("deduct-part", "expire"), ("amend", "rival")],
+        *[("deduct", "unfreeze"), ("deduct-part", "expire"), ("unfreeze", "expire")],
         *[("extend", "write-off"), ("freeze-again", "count"), ("scrap", "refund")],
-        *[("transfer", "rival"), ("count", "restock")],
+        *[("amend", "rival"), ("transfer", "restock")],
     ]
 
 
@@ -60,11 +60,12 @@ def test_two_steps_end_as_if_one_went_first(database, pair, monkeypatch):
     ledger.deduct("order", {items[0]: 1}, reference="first")
     callers = [lambda step=step: outcome(step, items) for step in pair]
     in_turn = []
-    race(*callers, check=lambda results: in_turn.append((results, ending())), switches=0)
 
     def check(results):
         assert ledger.audit() == []
-        if not (pair[1] == "expire" and results[1] is False):  # It skips an order that is locked.
+        if len(in_turn) < 2:  # The orders with no switch come first.
+            in_turn.append((results, ending()))
+        elif not (pair[1] == "expire" and results[1] is False):  # It skips a locked order.
             assert (results, ending()) in in_turn
 
     race(*callers, check=check, switches=SWITCHES)
