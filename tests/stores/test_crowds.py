@@ -84,6 +84,7 @@ def test_arrival_order_holds_across_processes_while_waiters_come_and_go(seed):
 
     for _ in range(80):
         join()
+    crowd.check_in()
     assert crowd.holders()["first"].waiters == 80
     crowd.release_first()
     while crowd.waiting:
@@ -133,6 +134,24 @@ def test_a_process_keeps_its_order_though_its_times_of_arrival_do_not():
         crowd.join("p", owner)
     crowd.release_first()
     assert [crowd.take_turn() for _ in owners] == [{owner} for owner in owners]
+
+
+def test_a_waiter_that_comes_and_goes_in_one_batch_gets_no_turn():
+    crowd, owners = Crowd("p"), [str(number) for number in range(2 * backlog.CROWD)]
+    for owner in owners:
+        crowd.join("p", owner)
+    asking = request("cancelled", address=op.Address("p", direct=False))
+    crowd.sessions["p"].run([asking, op.Release("a", "cancelled")])
+    crowd.check_in()
+    assert crowd.holders()["first"].waiters == len(owners)
+
+
+def test_joining_a_crowd_needs_no_write_that_other_writers_could_keep_from_it():
+    crowd = Crowd("p")
+    for number in range(2 * backlog.CROWD):
+        crowd.join("p", str(number))
+    crowd.table.refusals = 10**9
+    crowd.join("p", "late")
 
 
 def test_a_dead_process_holds_up_nobody():

@@ -44,7 +44,13 @@ class Backlog:
         if not self.is_crowded(lock):
             return transition(row, request)
         with self._mutex:
+            self.note_leavers([request])  # Again, as it may have come earlier in this batch.
             waiting = self._waiting.setdefault(lock.name, {})
+            if isinstance(request, op.Acquire) and self._joins_unseen(lock, request, waiting):
+                was_changed, reply = row.changed, transition(row, request)
+                row.changed = was_changed
+                _set_aside(lock, request.owner, waiting)
+                return reply
             self._move_up(row, lock, waiting)
             is_new = isinstance(request, op.Acquire) and request.owner not in lock.queue
             reply = transition(row, request)
@@ -54,10 +60,7 @@ class Backlog:
             elif (
                 is_new and request.owner in self._own_places(lock)[0 if waiting else _OWN_PLACES :]
             ):
-                # Threads read the clock in one order, and may come here in another.
-                place = lock.queue.pop(request.owner)
-                since_ms = max(place.since_ms, next(reversed(waiting.values()), place).since_ms)
-                waiting.setdefault(request.owner, place._replace(since_ms=since_ms))
+                _set_aside(lock, request.owner, waiting)
             self._move_up(row, lock, waiting)
             self._forget(lock.name, ())
             return reply
@@ -89,6 +92,16 @@ class Backlog:
                 self._waiting.pop(name, None)
                 self._listed_at.pop(name, None)
 
+    def _joins_unseen(self, lock: LockState, request: op.Acquire, waiting: Places) -> bool:
+        """Whether the stand-in can stand for it with no write. The next write counts it."""
+        return (
+            bool(request.address)
+            and len(waiting) > _OWN_PLACES
+            and STAND_IN + self.process_id in lock.queue
+            and not (request.owner in lock.queue or request.owner in lock.holders)
+            and any(held.kind == "exclusive" for held in islice(lock.holders.values(), 1))
+        )
+
     def _own_places(self, lock: LockState) -> list[str]:
         return [owner for owner, place in lock.queue.items() if place.process_id == self.process_id]
 
@@ -114,3 +127,10 @@ class Backlog:
         lock.queue = dict(queue)
         if has_moved:
             serve(row, lock)
+
+
+def _set_aside(lock: LockState, owner: str, waiting: Places) -> None:
+    place = lock.queue.pop(owner)
+    # Threads read the clock in one order, and may come here in another.
+    since_ms = max(place.since_ms, next(reversed(waiting.values()), place).since_ms)
+    waiting.setdefault(owner, place._replace(since_ms=since_ms))

@@ -30,6 +30,7 @@ class Row:
         self.now_us = now_us
         self.now_ms = now = now_us // 1000
         self.changed = False
+        self.may_look_idle = True
         self.handoffs: list[tuple[str, Handoff]] = []  # Each with the waiter's process.
         last_token, mark, locks = json.loads(state) if state else (0, None, ())
         self.last_token: int = last_token
@@ -53,6 +54,8 @@ class Row:
     def state(self) -> str:
         """As JSON in ASCII, which every database stores as it is."""
         used = [lock for lock in self.locks.values() if lock.holders or lock.queue]
+        if not self.may_look_idle:
+            used = list(self.locks.values())
         locks = [(lock.name, lock.holders, lock.queue) for lock in used]
         return _dump((self.last_token, self.mark, locks))
 

@@ -6,7 +6,7 @@ No row is locked from one statement to the next, so a paused client holds up nob
 import json
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
@@ -27,6 +27,7 @@ from django_distlock._support.clock import monotonic
 from django_distlock.exceptions import LockUnavailable
 
 _ROWS_AT_ONCE = 200
+_STEPS_AT_ONCE = 20  # On one row. More take so long that other writers would win every race.
 _PROMPT_RETRIES = 2
 _LONGEST_PAUSE = 0.02
 
@@ -56,7 +57,8 @@ class Session:
         self._backlog.note_leavers(operations)
         plans = [steps_of(self._prefix, operation) for operation in operations]
         # A step that reads a second row must see what earlier steps wrote there.
-        stages = [_by_row(list(steps)) for _, steps in groupby(chain(*plans), _is_mark)]
+        groups = groupby(chain(*plans), _is_mark)
+        stages = [stage for _, steps in groups for stage in _stages_of(steps)]
         try:
             try:
                 self._attempt(stages, timeout)
@@ -218,8 +220,10 @@ def _is_mark(step: Step) -> bool:
     return isinstance(step.operation, (op.Mark, op.ReadMark))
 
 
-def _by_row(steps: list[Step]) -> StepsByRow:
-    by_row: StepsByRow = {}
+def _stages_of(steps: Iterable[Step]) -> Iterable[StepsByRow]:
+    stages: dict[int, StepsByRow] = {}
+    counts: dict[str, int] = {}
     for step in steps:
-        by_row.setdefault(step.key, []).append(step)
-    return by_row
+        counts[step.key] = position = counts.get(step.key, -1) + 1
+        stages.setdefault(position // _STEPS_AT_ONCE, {}).setdefault(step.key, []).append(step)
+    return stages.values()

@@ -85,8 +85,8 @@ def release(row: Row, request: op.Release) -> bool:
     lock.queue.pop(request.owner, None)
     serve(row, lock)
     row.changed = True
-    if not held:  # A grant that is still under way must fail, even one that guessed an idle row.
-        row.mark = row.mark or ("waiting", row.now_ms + SILENCE_MS)
+    # Even if it found nothing: a grant that is still under way must fail, whatever it guessed.
+    row.may_look_idle &= held is not None
     return held is not None
 
 
