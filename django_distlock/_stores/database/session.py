@@ -101,7 +101,11 @@ class Session:
             return None
         change = self._change(key, guess.row, guess.version)
         was_repeated, steps[0].repeated = steps[0].repeated, True
-        outcome = self._table.write_guess(change, guess.window, timeout)
+        outcome: bool | Reading
+        if guess.is_likely:  # The plain write costs a quarter less.
+            outcome = any(self._table.write([change], guess.window, timeout))
+        else:
+            outcome = self._table.write_or_read(change, guess.window, timeout)
         steps[0].repeated = was_repeated
         if outcome is True:
             del pending[key]

@@ -58,9 +58,9 @@ class Table:
         """Store and yield each change whose row is still as it was read, unless time is up."""
         raise NotImplementedError
 
-    def write_guess(self, change: Change, window: Window, timeout: float) -> bool | Reading:
+    def write_or_read(self, change: Change, window: Window, timeout: float) -> bool | Reading:
         """Whether it was stored. In place of False, perhaps the row that was in the way."""
-        return bool(list(self.write([change], window, timeout)))
+        return any(self.write([change], window, timeout))
 
     def listings(self, timeout: float) -> list[str]:
         """Those of the rows that are held."""

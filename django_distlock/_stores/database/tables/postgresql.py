@@ -38,10 +38,13 @@ class PostgreSQLTable(ServerTable):
         return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
     def write(self, changes: Sequence[Change], window: Window, timeout: float) -> Iterator[Change]:
-        written = {row[0] for row in self.execute(*self._notifying(changes, window), timeout).rows}
+        rows = self.execute(*self._notifying(changes, window), timeout).rows
+        if rows:
+            self.note_time(rows[0][1])
+        written = {row[0] for row in rows}
         return (change for change in changes if change.key in written)
 
-    def write_guess(self, change: Change, window: Window, timeout: float) -> bool | Reading:
+    def write_or_read(self, change: Change, window: Window, timeout: float) -> bool | Reading:
         # Only a small row comes back: one that a paused client did not take would stay locked.
         write, values = self._notifying([change], window)
         sql = (
@@ -69,7 +72,7 @@ class PostgreSQLTable(ServerTable):
     def _notifying(self, changes: Sequence[Change], window: Window) -> Statement:
         """One statement for all, which also sends the hand-offs of the rows that it stores."""
         sql, values = self.statement(changes, window)
-        sql += " RETURNING digest"
+        sql += f" RETURNING digest, {self.clock}"
         if messages := [
             (change.key, *notifications.message(process_id, handoff))
             for change in changes
