@@ -8,19 +8,28 @@ from math import ceil
 from tests.support import preload  # noqa: F401  Sets Django up.
 
 # isort: split
+from tests.chaos.databases import InMariaDB, InPostgreSQL
 from tests.chaos.run import run
-from tests.chaos.topologies import TOPOLOGIES
+from tests.chaos.topologies import OneRedis, ThreeSentinels, ThreeShards
 from tests.support.databases import create_tables, use_database
-from tests.support.servers import NotInstalled, PostgresReplica, PostgresServer, RedisServer
+from tests.support.servers import NotInstalled, PostgresReplica, RedisServer
 from tests.support.stale_reads import QUERY_CACHES, StaleReads
+
+TOPOLOGIES = {
+    "redis": OneRedis,
+    "sentinel": ThreeSentinels,
+    "cluster": ThreeShards,
+    "database": InPostgreSQL,
+    "mariadb": InMariaDB,
+}
 
 
 def run_on(name, query_cache, **options):
-    with PostgresServer() as postgres, use_database(postgres.settings):
+    with TOPOLOGIES[name].server() as database, use_database(database.settings):
         create_tables()
-        with TOPOLOGIES[name](postgres) as topology, ExitStack() as stack:
+        with TOPOLOGIES[name](database) as topology, ExitStack() as stack:
             if query_cache:
-                replica = stack.enter_context(PostgresReplica(postgres, delay=1))
+                replica = stack.enter_context(PostgresReplica(database, delay=1))
                 cache = stack.enter_context(RedisServer())
                 options["stale"] = StaleReads(query_cache, cache.url, replica.settings)
             return run(topology, **options)
@@ -39,9 +48,11 @@ def parse_arguments():
     arguments = parser.parse_args()
     # django-redis's own lock needs a Redis that django-redis can reach.
     usable = list(TOPOLOGIES) if arguments.lock == "distlock" else ["redis", "sentinel"]
+    if arguments.query_cache:  # Its lagging replica is PostgreSQL's.
+        usable = [name for name in usable if name != "mariadb"]
     arguments.topology = list(dict.fromkeys(arguments.topology or usable))
     if set(arguments.topology) - set(usable):
-        parser.error(f"--lock cache runs only on {' and '.join(usable)}")
+        parser.error(f"these options run only on {', '.join(usable)}")
     if arguments.crews < 1:
         parser.error("--crews must be at least 1")
     return arguments
@@ -60,7 +71,7 @@ def main():
         try:
             reports.append(run_on(name, **options))
         except NotInstalled as reason:
-            return f"The chaos test needs Redis and PostgreSQL: {reason}."
+            return f"The chaos test cannot start a server: {reason}."
         print(reports[-1], flush=True)
     faults = sum(report.faults.total() for report in reports)
     operations = sum(report.outcomes.total() for report in reports)

@@ -1,8 +1,9 @@
 import pytest
 
 from tests.chaos import checker, faults
+from tests.chaos.databases import InMariaDB, InPostgreSQL
 from tests.chaos.run import run
-from tests.chaos.topologies import Database, OneRedis, OneSentinel
+from tests.chaos.topologies import OneRedis, OneSentinel
 from tests.support.servers import PostgresReplica, RedisServer
 from tests.support.stale_reads import StaleReads
 
@@ -11,7 +12,7 @@ on_postgresql = pytest.mark.parametrize("database", ["postgresql"], indirect=Tru
 
 @on_postgresql
 @pytest.mark.parametrize(
-    ("kind", "query_cache"), [(OneSentinel, "cachalot"), (Database, "cacheops")]
+    ("kind", "query_cache"), [(OneSentinel, "cachalot"), (InPostgreSQL, "cacheops")]
 )
 def test_distlock_survives_every_fault(database, start, kind, query_cache):
     topology, replica = start(kind(database)), start(PostgresReplica(database, delay=1))
@@ -21,6 +22,14 @@ def test_distlock_survives_every_fault(database, start, kind, query_cache):
     assert report.faults.total() == len(topology.faults()) + len(faults.WORKER_FAULTS)
     assert report.outcomes["lost"] >= 1  # A holder that was overtaken.
     assert report.unknown_but_stored >= 1
+
+
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_locks_in_mariadb_survive_its_faults(database, start):
+    topology = start(InMariaDB(database))
+    report = run(topology, lock="distlock", seed=1, only=topology.faults())
+    assert report.violations == [], str(report)
+    assert report.faults.total() == len(topology.faults())
 
 
 @on_postgresql

@@ -3,25 +3,26 @@
 A fault takes the crew whose locks it aims at, and returns once the servers are healthy again.
 """
 
-import signal
 import time
 from contextlib import suppress
 
 import redis
-from django.db import connection, transaction
+from django.db import connection
 from redis.crc import key_slot
 
 from django_distlock._stores.redis.layout import Layout
-from django_distlock.models import LockRow
 from tests.chaos.faults import overtaken_holder
 from tests.chaos.worker import TTL
+from tests.support.servers import PostgresServer
 from tests.support.topologies import SERVICE, Cluster, Deployment, Node, Sentinel, Watched
 from tests.support.waiting import wait_until
 
 
 class Topology(Deployment):
-    def __init__(self, postgres):
-        self.postgres = postgres
+    server = PostgresServer  # The kind that has the accounts.
+
+    def __init__(self, database):
+        self.database = database
 
     def start(self):
         pass
@@ -35,39 +36,6 @@ class Topology(Deployment):
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
                 " WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
             )
-
-
-class Database(Topology):
-    """The locks are in the database that has the accounts."""
-
-    def settings(self):
-        return {"DISTLOCK": {"DATABASE": "default"}}
-
-    def faults(self):
-        own = [self.wipe_locks, self.block_locks, self.restart_database, self.crash_database]
-        return super().faults() + own
-
-    def wipe_locks(self, crew):
-        with overtaken_holder(crew), connection.cursor() as cursor:
-            cursor.execute(f"TRUNCATE {LockRow._meta.db_table}")
-
-    def block_locks(self, crew):
-        """No statement on them is answered until every lease has ended."""
-        with transaction.atomic(), connection.cursor() as cursor:
-            cursor.execute(f"LOCK TABLE {LockRow._meta.db_table}")
-            time.sleep(1.3 * TTL)
-
-    def restart_database(self, crew):
-        self._restart(signal.SIGINT)
-
-    def crash_database(self, crew):
-        self._restart(signal.SIGQUIT)
-
-    def _restart(self, stop_signal):
-        connection.close()
-        self.postgres.process.send_signal(stop_signal)
-        self.postgres.process.wait()
-        self.postgres.start()
 
 
 class OnRedis(Topology):
@@ -259,11 +227,3 @@ class ThreeShards(WithFailover):
             return node.client.info("replication").get("master_port") == primary.port
 
         return next(filter(follows, self.servers.nodes))
-
-
-TOPOLOGIES = {
-    "redis": OneRedis,
-    "sentinel": ThreeSentinels,
-    "cluster": ThreeShards,
-    "database": Database,
-}

@@ -114,6 +114,9 @@ class RedisServer(Server):
         except redis.ConnectionError:
             return False
 
+    def wipe(self):
+        self.client.flushall()
+
     def caches(self, url=None, **options):
         """A `CACHES` setting for this server."""
         backend = "django_redis.cache.RedisCache"
@@ -166,9 +169,9 @@ class PostgresServer(Server):
 class PostgresReplica(PostgresServer):
     """A streaming standby of a `PostgresServer`, which applies each commit `delay` seconds late."""
 
-    def __init__(self, primary, delay=0):
+    def __init__(self, primary, delay=0, name="replica"):
         super().__init__()
-        self.primary, self.delay = primary, delay
+        self.primary, self.delay, self.name = primary, delay, name
 
     def prepare(self):
         if user := self.primary.user:
@@ -179,7 +182,8 @@ class PostgresReplica(PostgresServer):
         self.run(find_program("pg_basebackup"), *source, *copy)
 
     def command(self):
-        return [*super().command(), "-c", f"recovery_min_apply_delay={self.delay * 1000}"]
+        delay = f"recovery_min_apply_delay={self.delay * 1000}"
+        return [*super().command(), "-c", delay, "-c", f"cluster_name={self.name}"]
 
     def pause_replay(self):
         """From now on it shows the rows as they are at this moment."""
@@ -255,10 +259,16 @@ class MariaDBServer(Server):
         assert self._create(name)
         return self.settings | {"NAME": name}
 
+    def address(self):
+        return ["--no-defaults", "-h127.0.0.1", f"-P{self.port}", "-uroot"]
+
+    def query(self, sql):
+        command = [find_program("mariadb"), *self.address(), "-N", "distlock"]
+        return subprocess.check_output(command, input=sql, text=True).strip()
+
     def _create(self, name):
-        address = ["--no-defaults", "-h127.0.0.1", f"-P{self.port}", "-uroot"]
         create = f"CREATE DATABASE IF NOT EXISTS {name} CHARACTER SET utf8mb4"
-        return self.succeeds(find_program("mariadb"), *address, "-e", create)
+        return self.succeeds(find_program("mariadb"), *self.address(), "-e", create)
 
 
 class SQLiteFile:
