@@ -3,6 +3,7 @@
 python -m benchmarks.stores
 """
 
+import asyncio
 import statistics
 import threading
 import time
@@ -10,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pglock
-from django.db import connection
+from django.db import connection, transaction
 from django.test import override_settings
 
 from benchmarks.harness import crew, medians, print_table, private_redis, rate_of
 from django_distlock import distlock
+from tests.project.models import Account
 from tests.support.databases import create_tables, use_database
 from tests.support.holders import wait_for_waiters
 from tests.support.processes import Child, tell
@@ -22,6 +24,7 @@ from tests.support.servers import PostgresServer
 from tests.support.waiting import wait_until
 
 OURS, ON_REDIS, PGLOCK = "distlock, database", "distlock, Redis", "django-pglock"
+ROW_LOCK = "select_for_update"
 STORES = {OURS: {"DATABASE": "default"}, ON_REDIS: {}, PGLOCK: {}}
 PROCESSES, WAITERS = 8, 200
 
@@ -157,6 +160,72 @@ def crowd():
     )
 
 
+def circle(waiters, starts, ends):
+    """Tasks that each queue again after their turn. Returns how many turns fell in that time."""
+
+    async def keep_queueing():
+        turns = 0
+        while time.monotonic() < ends:
+            async with distlock("bench", wait=None):
+                turns += starts < time.monotonic() < ends
+        return turns
+
+    async def everyone():
+        return sum(await asyncio.gather(*(keep_queueing() for _ in range(waiters))))
+
+    return asyncio.run(everyone())
+
+
+def long_queues(processes=4, seconds=2):
+    def measure(waiters):
+        starts = time.monotonic() + 1
+        turns = sum(run(circle, waiters // processes, starts, starts + seconds))
+        return {"ms": 1000 * seconds / turns}
+
+    with store_of(OURS), crew(processes) as run:
+        results = medians(measure, [100, 1000], rounds=3)
+    print_table(
+        f"A turn among the waiting tasks of {processes} processes, on the database",
+        ["", "milliseconds", "of the cost among 100"],
+        [
+            [f"{size:,} waiters", f"{each['ms']:.2f}", f"{each['ms'] / results[100]['ms']:.2f}x"]
+            for size, each in results.items()
+        ],
+    )
+
+
+def deposit_rate(name, pk):
+    def fenced():
+        with distlock(Account(pk=pk), atomic=True, wait=None):
+            deposit(Account.objects)
+
+    def row_lock():
+        with transaction.atomic():
+            deposit(Account.objects.select_for_update())
+
+    def deposit(accounts):
+        account = accounts.get(pk=pk)
+        account.balance += 1
+        account.save()
+
+    return rate_of(row_lock if name == ROW_LOCK else fenced, seconds=0.5)
+
+
+def transactions(size):
+    def measure(name):
+        return {"rate": sum(run.get(name, run[PGLOCK])(deposit_rate, name, pk))}
+
+    pk = Account.objects.create().pk
+    with crews(size) as run:
+        results = medians(measure, [OURS, ON_REDIS, ROW_LOCK])
+    rates = {name: figures["rate"] for name, figures in results.items()}
+    print_table(
+        f"Read a row and save it, with atomic=True or a row lock. Processes: {size}",
+        ["", "per second", "of select_for_update's"],
+        [[name, f"{rate:,.0f}", f"{rate / rates[ROW_LOCK]:.2f}x"] for name, rate in rates.items()],
+    )
+
+
 class RoomyPostgres(PostgresServer):
     def command(self):
         return [*super().command(), "-c", f"max_connections={WAITERS + 50}"]
@@ -168,6 +237,9 @@ def main():
         uncontended()
         contended()
         crowd()
+        long_queues()
+        transactions(1)
+        transactions(PROCESSES)
 
 
 if __name__ == "__main__":
