@@ -73,10 +73,10 @@ def shared_redis(start_for_session):
 @pytest.fixture
 def redis(request, shared_redis, settings):
     """An empty Redis behind the default cache. Start your own to stop or reconfigure it."""
-    if getattr(request, "param", None) == "database-store":
-        return request.getfixturevalue("database_store")
     shared_redis.client.flushall()
     settings.CACHES = shared_redis.caches()
+    if getattr(request, "param", None) == "database-store":
+        return request.getfixturevalue("database_store")
     return shared_redis
 
 

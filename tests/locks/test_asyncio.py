@@ -17,6 +17,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.oldest
 
 
+@pytest.mark.every_store
 def test_the_async_forms(redis):
     @distlock("job:{number}", wait=0, on_busy=lambda number: asyncio.sleep(0, "busy"))
     async def job(number):
@@ -38,7 +39,6 @@ def test_the_async_forms(redis):
     assert leftovers(redis) == []
 
 
-@pytest.mark.every_store
 def test_a_task_reenters_through_sync_to_async_but_its_children_do_not():
     def enter():
         with distlock("report", wait=0) as lease:
@@ -58,7 +58,6 @@ def test_a_task_reenters_through_sync_to_async_but_its_children_do_not():
     asyncio.run(main())
 
 
-@pytest.mark.every_store
 def test_loss_is_reported():
     async def main():
         async with distlock("report"):
@@ -164,6 +163,7 @@ async def by_hand():
 
 @pytest.mark.parametrize("repeats", [1, 9])
 @pytest.mark.parametrize("use", [in_block, by_hand, distlock("a", "b", ttl=3600)(in_block)])
+@pytest.mark.every_store
 def test_cancellation_at_any_await_leaves_nothing(redis, use, repeats):
     def receiver(**kwargs):
         """Gives the entry one more await."""
@@ -203,7 +203,6 @@ def test_a_timeout_leaves_the_queue(redis):
         wait_until(lambda: not redis.client.keys("*:queue:*"), timeout=5)
 
 
-@pytest.mark.every_store
 def test_threads_and_several_loops_exclude_each_other():
     total = [0]
 
@@ -231,7 +230,6 @@ def test_threads_and_several_loops_exclude_each_other():
     assert total == [100]
 
 
-@pytest.mark.every_store
 def test_a_blocked_loop_keeps_its_lease():
     async def main():
         async with distlock("report", ttl=TTL):

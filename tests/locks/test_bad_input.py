@@ -76,7 +76,7 @@ def test_several_names_have_no_single_token():
 
 
 @pytest.mark.parametrize("backend", ["locmem.LocMemCache", "dummy.DummyCache"])
-def test_other_cache_backends_are_refused(settings, backend):
+def test_other_cache_backends_are_refused(redis, settings, backend):
     settings.CACHES = {"default": {"BACKEND": f"django.core.cache.backends.{backend}"}}
     with pytest.raises(ImproperlyConfigured, match=f"need Redis.*{backend}"):
         distlock("report").acquire()
@@ -94,7 +94,7 @@ def test_other_cache_backends_are_refused(settings, backend):
         ([], "must be a dict"),
     ],
 )
-def test_bad_settings(settings, setting, message):
+def test_bad_settings(redis, settings, setting, message):
     settings.DISTLOCK = setting
     with pytest.raises(ImproperlyConfigured, match=message):
         distlock("report").acquire()

@@ -14,7 +14,6 @@ def cooling():
     return [(held.name, held.ttl) for held in held_locks() if held.cooldown]
 
 
-@pytest.mark.every_store
 def test_it_starts_when_the_block_succeeds():
     with distlock("digest", cooldown=3600):
         assert cooling() == []
@@ -65,7 +64,6 @@ def test_a_lease_by_hand_cannot_have_one():
 
 
 @ON_SQLITE
-@pytest.mark.every_store
 def test_it_waits_for_the_commit(database):
     with transaction.atomic():
         with distlock("digest", cooldown=3600):

@@ -19,6 +19,7 @@ def finish_under(handle):
 
 
 @pytest.mark.slow
+@pytest.mark.every_store
 def test_another_process_resumes_and_renews(spawn, redis):
     lease = distlock("a", "b", ttl=TTL).acquire()
     handle = json.dumps(lease.detach(ttl=600))
@@ -29,7 +30,6 @@ def test_another_process_resumes_and_renews(spawn, redis):
     assert leftovers(redis) == []
 
 
-@pytest.mark.every_store
 def test_a_handle_is_resumed_once():
     handle = distlock("report").acquire().detach(ttl=600)
     lease = distlock.resume(handle).acquire()
@@ -58,7 +58,6 @@ def test_an_unresumed_lease_is_a_cool_down(clock):
 
 
 @pytest.mark.parametrize("options", [{"shared": True}, {"limit": 2}], ids=str)
-@pytest.mark.every_store
 def test_the_kind_travels_with_the_handle(options):
     handle = distlock("doc", **options).acquire().detach()
     with distlock.resume(handle):
@@ -66,6 +65,7 @@ def test_the_kind_travels_with_the_handle(options):
         assert not is_free("doc")
 
 
+@pytest.mark.every_store
 def test_a_partly_lost_lease_is_not_detached(redis):
     lease = distlock("a", "b").acquire()
     force_release("b")
@@ -74,6 +74,7 @@ def test_a_partly_lost_lease_is_not_detached(redis):
     assert leftovers(redis) == []
 
 
+@pytest.mark.every_store
 def test_a_partly_lost_handle_frees_the_rest(redis):
     handle = distlock("a", "b", "c").acquire().detach(ttl=600)
     force_release("b")
@@ -101,7 +102,6 @@ def test_a_name_with_a_long_label_resumes():
         assert list(lease.tokens) == [name]
 
 
-@pytest.mark.every_store
 def test_extend_prolongs_every_name_and_keeps_the_handle():
     handle = distlock("a", "b").acquire().detach(ttl=100)
     distlock.extend(handle, ttl=600)
@@ -123,6 +123,7 @@ def test_a_resumed_or_ended_lease_is_neither_extended_nor_released():
     assert is_free("report")
 
 
+@pytest.mark.every_store
 def test_release_frees_a_handle_once(redis):
     handle = distlock("a", "b").acquire().detach(ttl=600)
     assert distlock.release(handle) is True
@@ -130,7 +131,6 @@ def test_release_frees_a_handle_once(redis):
     assert leftovers(redis) == []
 
 
-@pytest.mark.every_store
 def test_keep_on_error_lets_a_retry_resume_the_handle():
     lease = distlock("a", "b", note="batch 9").acquire()
     handle = lease.detach(ttl=600)

@@ -6,6 +6,7 @@ from django_distlock import LockError, LockLost, distlock, force_release, held_l
 from tests.support.holders import TTL, hold, is_free, leftovers, wait_for_waiters
 
 
+@pytest.mark.every_store
 def test_readers_share_and_a_writer_is_alone(redis):
     readers = [distlock("doc", shared=True).acquire() for _ in range(3)]
     assert [held.kind for held in held_locks()] == ["shared"] * 3
@@ -19,7 +20,6 @@ def test_readers_share_and_a_writer_is_alone(redis):
     assert leftovers(redis) == []
 
 
-@pytest.mark.every_store
 def test_readers_and_writers_go_in_arrival_order(spawn):
     with distlock("doc", shared=True):
         writer = spawn(hold, "doc", wait=None)
@@ -40,7 +40,6 @@ def test_readers_enter_when_the_writer_ahead_of_them_gives_up(spawn):
         assert spawn(hold, "doc", shared=True).hear()
 
 
-@pytest.mark.every_store
 def test_each_caller_brings_its_own_limit():
     leases = [distlock("api", limit=1).acquire(), distlock("api", limit=2, wait=0).acquire()]
     assert [is_free("api", limit=limit) for limit in (1, 2, 3)] == [False, False, True]
@@ -68,7 +67,6 @@ def test_the_keys_last_as_long_as_the_longest_lease(redis, ttls):
     assert redis.client.zscore(index, "doc") / 1000 > redis.client.time()[0] + 3000
 
 
-@pytest.mark.every_store
 def test_force_release_takes_one_holder_or_all():
     first, second, third = (distlock("doc", shared=True).acquire() for _ in range(3))
     assert force_release("doc", second.token)
@@ -83,7 +81,6 @@ def test_force_release_takes_one_holder_or_all():
     ("outer", "inner"),
     [({}, {"shared": True}), ({}, {"limit": 2}), ({"shared": True},) * 2, ({"limit": 2},) * 2],
 )
-@pytest.mark.every_store
 def test_reentry_takes_no_second_place(outer, inner):
     with distlock("doc", **outer), distlock("doc", wait=0, **inner):
         assert len(held_locks()) == 1

@@ -28,6 +28,7 @@ def in_thread(function):
         return pool.submit(function).result()
 
 
+@pytest.mark.every_store
 def test_a_block_holds_the_lock_and_leaves_nothing(redis):
     lock = distlock("report")
     with lock as lease:
@@ -38,7 +39,6 @@ def test_a_block_holds_the_lock_and_leaves_nothing(redis):
     assert leftovers(redis) == []
 
 
-@pytest.mark.every_store
 def test_the_holder_is_recorded():
     with distlock("order:7", ttl=timedelta(minutes=1)) as lease:
         (held,), line = held_locks(), inspect.currentframe().f_lineno - 1
@@ -48,7 +48,6 @@ def test_the_holder_is_recorded():
     assert held.site == f"{__file__}:{line}"
 
 
-@pytest.mark.every_store
 def test_busy_names_the_lock_and_its_holder(spawn):
     holder = spawn(hold, "report")
     holder.hear()
@@ -79,13 +78,14 @@ def test_the_bodys_exception_is_never_masked():
         fail_after_loss()
 
 
-def test_tokens_rise_even_after_redis_lost_its_data(redis):
+@pytest.mark.every_store
+def test_tokens_rise_even_after_the_store_lost_its_data(redis):
     tokens = []
     for round_number in range(50):
         with distlock("report") as lease:
             tokens.append(lease.token)
         if round_number % 10 == 0:
-            redis.client.flushall()
+            redis.wipe()
     assert tokens == sorted(set(tokens))
 
 
@@ -101,7 +101,6 @@ def test_tokens_rise_while_the_clock_is_behind(redis):
 @pytest.mark.parametrize(
     "name", ["a b", "{x}", "*?[", "a\nb\r\n", "\0", "\ud800", "日本語🔒", "é" * 1000, "x:queued"]
 )
-@pytest.mark.every_store
 def test_any_text_is_a_name(name):
     with distlock(name):
         assert not is_free(name)
@@ -109,7 +108,6 @@ def test_any_text_is_a_name(name):
         assert [held.name for held in held_locks(name[:3])] == [name]
 
 
-@pytest.mark.every_store
 def test_search_is_plain_text_in_any_case():
     with distlock("Report:1", "report:*", "other"):
         assert [held.name for held in held_locks("REPORT")] == ["Report:1", "report:*"]
@@ -175,6 +173,7 @@ def test_releasing_a_lost_lease_raises_once():
     assert lease.lost
 
 
+@pytest.mark.every_store
 def test_a_dropped_lease_warns_and_expires(redis):
     def drop_a_lease():
         distlock("report", ttl=TTL).acquire()
@@ -207,7 +206,6 @@ def test_errors_pickle(error):
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
 
-@pytest.mark.every_store
 def test_a_note_is_shown_with_its_holder():
     @distlock("export", note="for team {team}")
     def export(team):

@@ -22,7 +22,6 @@ def hold_once_subscribed(*names, **options):
     return hold(*names, **options)
 
 
-@pytest.mark.every_store
 @pytest.mark.oldest
 def test_waiters_are_served_in_order(spawn):
     waiters = []
@@ -35,7 +34,6 @@ def test_waiters_are_served_in_order(spawn):
     assert entries == sorted(entries)
 
 
-@pytest.mark.every_store
 def test_the_releaser_does_not_overtake(spawn):
     with distlock("report"):
         waiter = spawn(hold, "report")
@@ -72,7 +70,6 @@ def test_twenty_dead_waiters_cost_no_lease(spawn, redis, program, fault):
     assert survivor.result()
 
 
-@pytest.mark.every_store
 def test_a_skipped_waiter_queues_again(spawn):
     with distlock("report"):
         waiter = spawn(pass_through, "report")
@@ -159,7 +156,6 @@ def transfer_repeatedly(*names):
     return True
 
 
-@pytest.mark.every_store
 def test_opposite_orders_and_repeated_names_do_not_deadlock(spawn):
     orders = [("a", "b"), ("b", "a"), ("b", "a", "b"), ("c", "b", "a")]
     children = [spawn(transfer_repeatedly, *names) for names in orders]
@@ -167,7 +163,6 @@ def test_opposite_orders_and_repeated_names_do_not_deadlock(spawn):
 
 
 @pytest.mark.parametrize("take", ["__enter__", "acquire"])
-@pytest.mark.every_store
 def test_several_names_are_all_or_none(take):
     other = distlock("b").acquire()
     with pytest.raises(LockBusy) as caught:
@@ -185,6 +180,7 @@ def test_several_names_share_one_deadline():
         distlock("a", "b", "c", wait=1.5).acquire()
 
 
+@pytest.mark.every_store
 def test_a_thousand_names_and_none(redis):
     names = [f"item:{number}" for number in range(1000)]
     with distlock(names) as lease:

@@ -118,7 +118,6 @@ def test_one_task_of_a_cycle_gives_way(looks, size, caplog):
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
 
 
-@pytest.mark.every_store
 def test_a_cycle_through_sync_to_async(looks, pool):
     ready = threading.Barrier(2).wait
 
@@ -171,7 +170,6 @@ def test_a_cycle_through_a_writer_that_is_ahead_of_a_reader(looks, pool):
     writer.result()
 
 
-@pytest.mark.every_store
 def test_a_semaphore_whose_holders_all_wait(looks, pool):
     user = (lock("a", limit=2), lock("b"))
     assert len(ring(pool, user, user, (lock("b"), lock("a", limit=2)))) == 1

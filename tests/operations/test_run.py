@@ -64,7 +64,6 @@ def job(redis, spawn, tmp_path):
     job.finish()
 
 
-@pytest.mark.every_store
 def test_the_lock_is_held_while_the_command_runs(job):
     runner = job.start(f"echo $DISTLOCK_TOKEN > token; {READY}; {WAIT}; exit 3")
     job.wait_ready()

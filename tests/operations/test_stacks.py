@@ -99,7 +99,6 @@ def test_a_lease_whose_thread_has_ended_shows_no_stack(promptly, take):
     assert functions("left") == []
 
 
-@pytest.mark.every_store
 def test_a_holder_shows_what_it_waits_for_until_it_has_it(promptly):
     def nest():
         with distlock("report"):

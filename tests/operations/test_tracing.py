@@ -45,6 +45,7 @@ def work():
     asyncio.run(export())
 
 
+@pytest.mark.every_store
 def test_waits_and_holds_are_spans_within_the_callers(redis, spawn):
     spans = spawn(traced, work).result()
     assert outcomes(spans) == [
@@ -74,6 +75,7 @@ def unreachable():
         pass
 
 
+@pytest.mark.every_store
 def test_a_span_says_how_it_ended(redis, spawn):
     assert outcomes(spawn(traced, mishaps).result())[1:] == [
         ("distlock hold a", "detached", True),

@@ -34,6 +34,10 @@ def use_database(settings):
     ContentType.objects.clear_cache()
 
 
+def use_store(setting):
+    override_settings(DISTLOCK=setting).enable()
+
+
 def offers(what):
     return getattr(surface, what)()
 

@@ -1,6 +1,7 @@
 """Processes of the last release and of today at once, as in a rolling deploy."""
 
 import json
+import uuid
 
 import pytest
 
@@ -83,6 +84,30 @@ def test_the_fence_stops_a_stale_holder_of_the_other_version(site, pair):
     client.swapdb(0, 1)
     assert not stale.write_and_leave()
     assert successor.total() == before + 2
+
+
+class TestOnTheDatabaseStore:
+    @pytest.fixture(autouse=True)
+    def _store(self, pair):
+        setting = {"DATABASE": "default", "PREFIX": uuid.uuid4().hex}
+        for process in pair:
+            process.use_store(setting)
+        yield
+        for process in pair:
+            process.use_store({})
+
+    def test_the_versions_share_the_table(self, pair):
+        test_each_kind_of_lock_excludes_the_other_version(pair)
+        test_a_release_hands_over_to_the_other_version(pair)
+        test_a_handle_is_resumed_by_the_other_version(pair)
+
+    def test_crowds_of_both_versions_lose_no_update(self, site, pair):
+        before = site["new"].total()
+        for process in pair:
+            process.begin("add", times=2, threads=20, atomic=False)
+        for process in pair:
+            process.result()
+        assert site["new"].total() == before + 80
 
 
 def test_a_refusal_that_is_stored_today_opens_in_the_last_release(site):

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,18 @@ def test_a_users_tests_pass_and_their_database_is_dropped(python, tmp_path, plac
         with connection.cursor() as cursor:
             cursor.execute(catalogues[place])
             assert f"test_{connection.settings_dict['NAME']}" not in str(cursor.fetchall())
+
+
+@on("postgresql", "mariadb")
+def test_several_processes_guard_a_projects_first_migration(python, lock_database, tmp_path):
+    with (tmp_path / "settings.py").open("a") as settings:
+        print(f"\nDATABASES = {{'default': {lock_database.new_database()}}}", file=settings)
+        print("del ROOT_URLCONF", file=settings)
+        print("INSTALLED_APPS = ['django.contrib.sessions', 'django_distlock']", file=settings)
+    guarded = ["distlock", "run", "migrate", "--wait=inf", "--", sys.executable, "-m", "django"]
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(python, "-m", "django", *guarded, "migrate") for _ in range(3)]
+    assert sorted("Applying sessions.0001" in run.result() for run in runs) == [False, False, True]
 
 
 @on("postgresql", "mariadb", "sqlite")

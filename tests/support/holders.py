@@ -40,4 +40,6 @@ def is_free(*names, **options):
 
 def leftovers(server):
     """Every key but the buckets' last tokens, which are meant to stay."""
+    if not hasattr(server, "client"):
+        return server.leftovers()
     return [key for key in server.client.scan_iter() if not key.endswith("}:token")]

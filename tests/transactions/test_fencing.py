@@ -70,10 +70,11 @@ def test_the_successor_commits_and_the_stale_holder_does_not(account, spawn, red
     "where", ["before the stamp", "after the read", "after the write", "before the commit"]
 )
 @pytest.mark.slow
+@pytest.mark.every_store
 def test_no_update_is_lost_wherever_the_holder_is_paused(account, spawn, redis, where, outer):
     stale = spawn(add_and_pause, 1, where, outer=outer)
     stale.wait_paused()
-    redis.client.flushall()
+    redis.wipe()
     successor = spawn(add_and_pause, 10, "nowhere")
     successor.has_news(timeout=0.5)  # It finishes, or it waits in the database.
     stale.resume()

@@ -46,7 +46,7 @@ def run_with_faults(spawn, redis, atomic):
             news = worker.hear()
             if news == "pausing":
                 worker.wait_stopped()
-                redis.client.flushall()
+                redis.wipe()
                 time.sleep(0.15)
                 worker.resume()
                 faults += 1
@@ -62,6 +62,7 @@ def run_with_faults(spawn, redis, atomic):
     return reported, drift
 
 
+@pytest.mark.every_store
 def test_every_reported_transfer_is_stored_once_and_nothing_else(database, spawn, redis):
     reported, drift = run_with_faults(spawn, redis, atomic=True)
     assert len(reported) > TRANSFERS
