@@ -14,8 +14,9 @@ from tests.support.worker_groups import WorkerGroup
 LINE = "task-limit:export:" + "0" * 32
 
 
-def make_app(url):
-    app = Celery("reports", broker=url, backend=url, set_as_current=False, fixups=[])
+def make_app(url, folder):
+    # Redis's results would try to reconnect when they are collected, after it has stopped.
+    app = Celery("reports", broker=url, backend=f"file://{folder}", set_as_current=False, fixups=[])
     app.conf.worker_prefetch_multiplier = 1
 
     # Under so long a lease, no call starts because one ran out.
@@ -34,10 +35,10 @@ class Backlog:
     """A prefork worker, whose runs are stuck until `finish()`."""
 
     def __init__(self, broker):
-        self._client, self.app = broker.client, make_app(broker.url)
+        self._client, self.app = broker.client, make_app(broker.url, broker.folder)
         self.export = self.app.tasks["export"]
         log = broker.folder / "worker.log"
-        self.worker = WorkerGroup(make_app, broker.url, processes=3, log=log)
+        self.worker = WorkerGroup(make_app, broker.url, broker.folder, processes=3, log=log)
 
     def fill(self, count):
         """Report 0 runs, and the next `count` wait in their order."""
@@ -54,7 +55,7 @@ class Backlog:
 
     def finish(self, last):
         self._client.set("open", 1)
-        last.get(timeout=PATIENCE)
+        last.get(timeout=PATIENCE, interval=0.05)
 
 
 def row(call="", **fields):

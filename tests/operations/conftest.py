@@ -111,16 +111,10 @@ def no_tasks(make_current):
         yield
 
 
-@pytest.fixture(scope="session")
-def backlog_broker(start_for_session):
-    """Apart from the locks, which get wiped. Results speak to it when they are collected."""
-    return start_for_session(RedisServer())
-
-
 @pytest.fixture
-def backlog(deployment, backlog_broker, make_current):
-    backlog_broker.client.flushall()
-    backlog = Backlog(backlog_broker)
+def backlog(deployment, start, make_current):
+    """The broker is apart from the locks, so that those can be wiped."""
+    backlog = Backlog(start(RedisServer()))
     make_current(backlog.app)
     with backlog.app:
         yield backlog
