@@ -113,7 +113,6 @@ CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BEAT_SCHEDULE = {
     "expire-holds": {"task": "demo_shop.tasks.expire_holds", "schedule": 5},
-    "send-due-receipts": {"task": "demo_shop.tasks.send_due_receipts", "schedule": 5},
 }
 
 DEFAULT_FROM_EMAIL = "shop@example.com"

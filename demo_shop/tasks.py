@@ -1,3 +1,5 @@
+import time
+
 from django.core.mail import send_mail
 from django.template.loader import render_to_string
 from django.utils import timezone
@@ -8,8 +10,10 @@ from django_distlock.celery import UniqueTask
 from django_distlock.inventory import ledger
 from django_distlock.once import once
 
+SECONDS_A_REPORT = 3
 
-@app.task(base=UniqueTask, unique_on=["reference"])
+
+@app.task(base=UniqueTask, unique_on=["reference"], acks_late=True, reject_on_worker_lost=True)
 @once("receipt:{reference}")
 def send_receipt(reference: str) -> None:
     """The mail goes last, because a rollback cannot take it back."""
@@ -20,12 +24,10 @@ def send_receipt(reference: str) -> None:
     send_mail(f"Receipt for order {order}", text, None, [order.email])
 
 
-@app.task(base=UniqueTask, unique_queue_ttl=60)
-def send_due_receipts() -> None:
-    """The database knows what is owed, so a receipt outlives a lost or unsent message."""
-    paid = Order.objects.filter(reservation__state__in=["deducted", "refunded"])
-    for reference in paid.filter(receipt_sent_at=None).values_list("pk", flat=True):
-        send_receipt.delay(str(reference))
+@app.task(base=UniqueTask, concurrency=1)
+def write_report(number: int) -> None:
+    """Slow on purpose. The calls that wait for it leave the worker free for receipts."""
+    time.sleep(SECONDS_A_REPORT)
 
 
 @app.task(base=UniqueTask, unique_queue_ttl=60)

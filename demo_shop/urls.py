@@ -17,6 +17,7 @@ urlpatterns = [
     path("orders/<uuid:reference>/refund/confirm/", orders.confirm_refund, name="confirm_refund"),
     path("locks/", locks.show, name="locks"),
     path("locks/hold/", locks.hold, name="hold"),
+    path("locks/backlog/", locks.backlog, name="backlog"),
     path("locks/deadlock/", locks.deadlock, name="deadlock"),
     path("flash-sales/", flash_sale.start),
     path("flash-sales/<int:sale_id>/", flash_sale.result),

@@ -1,4 +1,4 @@
-"""Locks to look at: one that is held for a whole minute, and two that deadlock."""
+"""Things to look at: a lock that is held for a minute, a backlog of calls, and a deadlock."""
 
 import secrets
 import threading
@@ -13,12 +13,14 @@ from django.template.response import TemplateResponse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
+from demo_shop.tasks import write_report
 from demo_shop.views.decorators import posted_from
 from django_distlock import LockBusy, LockDeadlock, LockLost, LockUnavailable, distlock, held_locks
 
 NAME = "stocktake"
 SECONDS = 60
 MAX_WAITERS = 5
+REPORTS = 30
 
 
 @require_safe
@@ -28,7 +30,7 @@ def show(request: HttpRequest) -> HttpResponse:
 
 
 def _page(request: HttpRequest, **context: object) -> HttpResponse:
-    context |= {"name": NAME, "seconds": SECONDS}
+    context |= {"name": NAME, "seconds": SECONDS, "reports": REPORTS}
     try:
         context["holder"] = next((held for held in held_locks(NAME) if held.name == NAME), None)
     except LockUnavailable:
@@ -51,6 +53,14 @@ def _take_stock() -> None:
         for _ in range(SECONDS):
             time.sleep(1)
             lease.check()  # Long work should stop once it has been force-released.
+
+
+@posted_from("locks")
+def backlog(request: HttpRequest) -> HttpResponse:
+    for number in range(1, REPORTS + 1):
+        write_report.delay(number)  # A second click finds each of them queued already.
+    messages.success(request, f"{REPORTS} reports are on their way, one at a time.")
+    return redirect("locks")
 
 
 @posted_from("locks")

@@ -1,10 +1,10 @@
 """A placed order's life. These views take no lock: each ledger step is safe to race and repeat."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from uuid import UUID
 
 from django.contrib import messages
+from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
@@ -14,7 +14,6 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
 from demo_shop.models import Order, free_overdue_holds
-from demo_shop.outages import REDIS_IS_DOWN
 from demo_shop.tasks import send_receipt
 from demo_shop.views.decorators import posted_from
 from demo_shop.visitors import visitor_of
@@ -46,13 +45,13 @@ def show(request: HttpRequest, reference: UUID) -> HttpResponse:
 def pay(request: HttpRequest, reference: UUID) -> HttpResponse:
     order = get_object_or_404(_own_orders(request), pk=reference)
     try:
-        ledger.deduct(reference)
+        with transaction.atomic():  # The payment and the call are stored together, or neither is.
+            ledger.deduct(reference)
+            if not order.receipt_sent_at:  # An order is remembered for longer than its `once` key.
+                send_receipt.delay_on_commit(str(reference))
     except (OrderExpired, OrderCancelled) as error:
         context = {"order": order, "expired": isinstance(error, OrderExpired)}
         return TemplateResponse(request, "demo_shop/too_late.html", context, status=409)
-    if not order.receipt_sent_at:  # An order is remembered for longer than its `once` key.
-        with suppress(*REDIS_IS_DOWN):  # It is paid all the same, and send_due_receipts catches up.
-            send_receipt.delay(str(reference))
     return redirect(order)
 
 
