@@ -10,7 +10,6 @@ import pytest
 from celery import Celery, signals
 from django.db import transaction
 
-from django_distlock import held_locks
 from django_distlock.celery import UniqueTask, _outbox
 from django_distlock.models import WaitingCall
 from django_distlock.once import once

@@ -1,11 +1,14 @@
 """A user's code, as written for the released versions. Every version runs it, so only add to it."""
 
 import datetime
+import io
+import json
 import pickle
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from django.apps import apps
 from django.contrib.contenttypes.models import ContentType
 from django.core.management import call_command
 from django.db import connection, connections
@@ -223,3 +226,24 @@ def store_a_refusal():
 def read_a_refusal(as_json, pickled):
     errors = tasks.app.backend.exception_to_python(as_json), pickle.loads(pickled)
     return [error.task_id for error in errors if isinstance(error, DuplicateTask)]
+
+
+def leave_a_call_waiting():
+    """The row that 0.2's worker stores, less the options that say nothing."""
+    body = json.dumps([[7], {}, {"task_id": "left", "argsrepr": "(7,)", "kwargsrepr": "{}"}])
+    apps.get_model("django_distlock", "WaitingCall").objects.create(
+        **dict.fromkeys(["key", "task_id", "identity"], "left"),
+        **dict.fromkeys(["line", "run"], "task:queueing:7"),
+        task_name="queueing",
+        limit=0,
+        body=body.encode(),
+        content_type="application/json",
+        content_encoding="utf-8",
+    )
+
+
+def waiting_calls():
+    call_command("distlock", "waiting", "--json", stdout=(output := io.StringIO()))
+    return [
+        (each["task_id"], each["call"], each["place"]) for each in json.loads(output.getvalue())
+    ]

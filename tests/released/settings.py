@@ -29,3 +29,4 @@ CACHES = {
     }
 }
 BROKER = _servers.get("broker")
+COOKIE_SUFFIX = ""  # For the demo shop.

@@ -42,10 +42,12 @@ def test_the_tables_survive(bare_site, new_database, kind):
     old.do_once("first")
     tokens, handle = old.on_the_database_store("detach", NAME)
     columns = old.columns()
+    old.leave_a_call_waiting()
     rows, books = old.rows(columns), old.books()
 
     new.migrate()
 
+    assert new.waiting_calls() == [("left", "(7,)", 1)]
     assert new.rows(columns) == rows
     assert new.books() == old.books() == books
     assert new.do_once("second") == "first"

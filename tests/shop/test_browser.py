@@ -8,6 +8,7 @@ from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import Permission, User
 
 from django_distlock import LockLost, force_release, held_locks
+from django_distlock.models import WaitingCall
 from tests.shop.helpers import counters, log_in
 from tests.support.browser import expect
 from tests.support.holders import hold, wait_for_waiters
@@ -116,3 +117,21 @@ def test_a_visitor_causes_a_deadlock_and_sees_it_explained(page, backstage):
     expect(page.get_by_text("Gave way", exact=True)).to_have_count(1)
     expect(page.get_by_text("Done", exact=True)).to_have_count(1)
     assert held_locks("till:") == held_locks("safe:") == []
+
+
+def test_a_visitor_fills_a_backlog_and_cancels_calls(demo, page, backstage):
+    page.goto("/locks/")
+    page.get_by_role("button", name="Ask for 30 reports").dblclick()
+    expect(page.get_by_text("30 reports are on their way").first).to_be_visible()
+    wait_until(lambda: WaitingCall.waiting().filter(call="(30,)").exists())
+    log_in(page, demo.username, demo.password)
+    page.goto("/locks/")
+    page.get_by_role("link", name="the waiting calls in the admin").click()
+    last = page.locator("#result_list tr", has_text="write_report(30")
+    last.get_by_role("link", name="Cancel").click()
+    page.get_by_role("button", name="Yes, cancel").click()
+    expect(page.locator(".messagelist")).to_contain_text("Cancelled 1 call")
+    expect(last).to_have_count(0)
+    page.get_by_role("link", name="Cancel all").click()
+    page.get_by_role("button", name="Yes, cancel").click()
+    wait_until(lambda: not held_locks("write_report"))
