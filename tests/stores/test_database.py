@@ -191,7 +191,7 @@ class TestWrongGuesses:
         late = pair[0]._change(rows.lock_key(store._prefix, "a"), row, IDLE)
         pair[1].run([request("theirs"), op.Release("a", "theirs"), op.Release("a", "ours")])
         late = late._replace(now_us=3 * 10**15)
-        assert store._table.write_or_read(late, (0, 3 * 10**15), 5) is not True
+        assert not list(store._table.write([late], (0, 3 * 10**15), 5))
 
 
 @on("postgresql", "mariadb", "sqlite")

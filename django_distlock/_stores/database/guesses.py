@@ -24,7 +24,6 @@ class Guess(NamedTuple):
     row: Row
     version: int
     window: Window
-    is_likely: bool  # False if others are at work on the row.
 
 
 class Guesser:
@@ -52,7 +51,7 @@ class Guesser:
             if not (held := lock.holders.get(request.owner)):
                 return None
             latest_us = min(now_us + _MOST_LAG_US, held.expires_ms * 1000 - 1)
-            return Guess(row, version, (now_us, latest_us), not lock.queue)
+            return Guess(row, version, (now_us, latest_us))
         lag_us = min(_MOST_LAG_US, int(request.lease * 1e6 * _LAG_PER_LEASE))
         if lag_us < _LEAST_LAG_US or request.owner in lock.queue:  # An offer has changed the row.
             return None
@@ -60,5 +59,5 @@ class Guesser:
         if request.owner not in lock.holders and self._backlog.is_crowded(lock):
             return None  # A crowd is ordered by its times of arrival, so those must be exact.
         if lock.holders or any(is_alive(row, place) for place in lock.queue.values()):
-            return Guess(row, version, window, False)
-        return Guess(Row(None, now_us), IDLE, window, True)
+            return Guess(row, version, window)
+        return Guess(Row(None, now_us), IDLE, window)

@@ -20,7 +20,14 @@ from django_distlock._stores.database.queueing import STAND_IN
 from django_distlock._stores.database.rows import Row, backlog_key
 from django_distlock._stores.database.steps import Step, reply_to, steps_of
 from django_distlock._stores.database.sweeper import Sweeper
-from django_distlock._stores.database.tables.base import TIMEOUT, Change, Reading, Stored, Table
+from django_distlock._stores.database.tables.base import (
+    TIMEOUT,
+    Change,
+    Reading,
+    Stored,
+    Table,
+    Window,
+)
 from django_distlock._stores.database.transitions import TRANSITIONS, list_waiters
 from django_distlock._stores.records import QueuedCaller, StoredWaiter
 from django_distlock._support.clock import monotonic
@@ -92,7 +99,6 @@ class Session:
             pending.clear()
 
     def _try_a_guess(self, pending: StepsByRow, timeout: float) -> Reading | None:
-        """Return the real row, if the guess was wrong and the database has told it."""
         ((key, steps),) = pending.items()
         if not (guess := self._guesser.guess(key, steps)):
             return None
@@ -100,17 +106,7 @@ class Session:
         if not guess.row.changed:  # Only a write would show that the guess was right.
             return None
         change = self._change(key, guess.row, guess.version)
-        was_repeated, steps[0].repeated = steps[0].repeated, True
-        outcome: bool | Reading
-        if guess.is_likely:  # The plain write costs a quarter less.
-            outcome = any(self._table.write([change], guess.window, timeout))
-        else:
-            outcome = self._table.write_or_read(change, guess.window, timeout)
-        steps[0].repeated = was_repeated
-        if outcome is True:
-            del pending[key]
-            self._note_stored(change, guess.row)
-        return None if isinstance(outcome, bool) else outcome
+        return self._store([change], {key: guess.row}, pending, guess.window, timeout)
 
     def _settle(
         self, keys: list[str], pending: StepsByRow, reading: Reading | None, timeout: float
@@ -119,13 +115,13 @@ class Session:
         give_up_at, losses = monotonic() + timeout, 0
         while True:
             reading = reading or self._read(keys, pending, timeout)
-            self._apply(keys, pending, reading, timeout)
+            reading = self._apply(keys, pending, reading, timeout)
             if not (keys := [key for key in keys if key in pending]):
                 return
             if monotonic() > give_up_at:
                 raise LockUnavailable(f"The database stayed too busy for {timeout:g} s.")
-            reading, losses = None, losses + 1
-            if losses > _PROMPT_RETRIES:
+            if (losses := losses + 1) > _PROMPT_RETRIES:
+                reading = None
                 time.sleep(_random.uniform(0, min(_LONGEST_PAUSE, losses / 2000)))
 
     def _read(self, keys: list[str], pending: StepsByRow, timeout: float) -> Reading:
@@ -135,7 +131,7 @@ class Session:
 
     def _apply(
         self, keys: list[str], pending: StepsByRow, reading: Reading, timeout: float
-    ) -> None:
+    ) -> Reading | None:
         now_us, stored = reading
 
         def load(key: str) -> Row:
@@ -152,8 +148,9 @@ class Session:
                 changes.append(self._change(key, row, stored[key].version if key in stored else 0))
             else:
                 del pending[key]
-        if changes:
-            self._store(changes, rows, pending, timeout)
+        # Once we have stopped waiting for a write, it is too late for it to be stored.
+        window = (0, now_us + int(timeout * 1e6))
+        return self._store(changes, rows, pending, window, timeout) if changes else None
 
     def _transition(self, row: Row, step: Step, *more: Row) -> None:
         if isinstance(request := step.operation, (op.Acquire, op.CheckIn, op.Release)):
@@ -168,18 +165,28 @@ class Session:
         return Change(key, version, *values, old_version, row.now_us, row.handoffs)
 
     def _store(
-        self, changes: list[Change], rows: dict[str, Row], pending: StepsByRow, timeout: float
-    ) -> None:
-        # Once we have stopped waiting for a write, it is too late for it to be stored.
-        window = (0, changes[0].now_us + int(timeout * 1e6))
+        self,
+        changes: list[Change],
+        rows: dict[str, Row],
+        pending: StepsByRow,
+        window: Window,
+        timeout: float,
+    ) -> Reading | None:
+        """Return the row that was in the way, if the database has told it."""
+        first, outcome = changes[0], None
         try:
-            for change in self._table.write(changes, window, timeout):
+            if len(changes) == 1 and _is_contended(rows[first.key], pending[first.key]):
+                stored, outcome = self._table.write_or_read(first, window, timeout)
+            else:
+                stored = self._table.write(changes, window, timeout)
+            for change in stored:
                 del pending[change.key]
                 self._note_stored(change, rows[change.key])
         except LockUnavailable:
             for step in (step for change in changes for step in pending.get(change.key, ())):
                 step.repeated = True
             raise
+        return outcome
 
     def _note_stored(self, change: Change, row: Row) -> None:
         self._guesser.note(change.key, Stored(change.version, change.state))
@@ -218,6 +225,12 @@ class Session:
                 if each.since_ms >= since[key] and not has_moved_up:
                     queue.append(each)
         return sorted(queue, key=attrgetter("since_ms"))
+
+
+def _is_contended(row: Row, steps: list[Step]) -> bool:
+    """And the steps can go by a row that is a little older than its time, as their write tells."""
+    has_waiters = bool(row.handoffs) or any(lock.queue for lock in row.locks.values())
+    return has_waiters and all(isinstance(s.operation, (op.Acquire, op.Release)) for s in steps)
 
 
 def _is_mark(step: Step) -> bool:

@@ -1,6 +1,6 @@
 """What the store needs of a table. Every failure is a ``LockUnavailable``."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from django.core.checks import CheckMessage
@@ -58,9 +58,11 @@ class Table:
         """Store and yield each change whose row is still as it was read, unless time is up."""
         raise NotImplementedError
 
-    def write_or_read(self, change: Change, window: Window, timeout: float) -> bool | Reading:
-        """Whether it was stored. In place of False, perhaps the row that was in the way."""
-        return any(self.write([change], window, timeout))
+    def write_or_read(
+        self, change: Change, window: Window, timeout: float
+    ) -> tuple[Iterable[Change], Reading | None]:
+        """As ``write``, and perhaps with the row that was in the way."""
+        return self.write([change], window, timeout), None
 
     def listings(self, timeout: float) -> list[str]:
         """Those of the rows that are held."""

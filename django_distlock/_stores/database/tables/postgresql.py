@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from django.db import connections
 
@@ -44,7 +44,9 @@ class PostgreSQLTable(ServerTable):
         written = {row[0] for row in rows}
         return (change for change in changes if change.key in written)
 
-    def write_or_read(self, change: Change, window: Window, timeout: float) -> bool | Reading:
+    def write_or_read(
+        self, change: Change, window: Window, timeout: float
+    ) -> tuple[Iterable[Change], Reading | None]:
         # Only a small row comes back: one that a paused client did not take would stay locked.
         write, values = self._notifying([change], window)
         sql = (
@@ -55,8 +57,11 @@ class PostgreSQLTable(ServerTable):
         )
         for now_us, done, version, state in self.execute(sql, [*values, change.key], timeout).rows:
             self.note_time(now_us)
-            return (now_us, {change.key: Stored(version, state)}) if version else bool(done)
-        return False
+            if done:
+                return [change], None
+            if version not in (None, change.old_version):  # Or its snapshot lacks the winner's.
+                return [], (now_us, {change.key: Stored(version, state)})
+        return [], None
 
     def sweep(self, timeout: float) -> int:
         sql = (
