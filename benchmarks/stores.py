@@ -183,6 +183,7 @@ def long_queues(processes=4, seconds=2):
         return {"ms": 1000 * seconds / turns}
 
     with store_of(OURS), crew(processes) as run:
+        run(cycle_rate, OURS)  # Every process has started and connected.
         results = medians(measure, [100, 1000], rounds=3)
     print_table(
         f"A turn among the waiting tasks of {processes} processes, on the database",
