@@ -58,6 +58,10 @@ class Watchdog(Timer):
                 connection.cut()
         return min(self._deadlines.copy().values(), default=inf)
 
+    def finish(self) -> None:
+        if self._deadlines:  # One session has closed while another waits for a reply.
+            self.wake_by(0)
+
     def _watch(self, connection: Connection, timeout: float) -> None:
         self._deadlines[connection] = deadline = monotonic() + timeout
         with suppress(NoThread):  # A release must get through all the same.
