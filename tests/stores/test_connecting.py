@@ -50,7 +50,7 @@ def test_a_blocked_table_draws_no_more_than_six_connections(store, place):
 @on("postgresql")
 def test_interrupted_statements_count_until_the_server_has_ended_them(store, monkeypatch):
     def interrupt():
-        raise KeyboardInterrupt
+        raise SystemExit
 
     def read(timeout):
         return store._table.read(["key"], timeout, interrupt)
@@ -59,7 +59,7 @@ def test_interrupted_statements_count_until_the_server_has_ended_them(store, mon
     with closing(connections.create_connection("default")) as blocker:
         blocker.cursor().execute(BLOCKS["postgresql"])
         for _ in range(6):
-            with pytest.raises(KeyboardInterrupt):
+            with pytest.raises(SystemExit):
                 read(600)
         with pytest.raises(LockUnavailable, match="earlier statements"):
             read(0.05)
