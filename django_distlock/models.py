@@ -1,4 +1,5 @@
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 from django.db import Error, connections, models, router, transaction
 
@@ -114,15 +115,28 @@ class WaitingCall(models.Model):
         return cls.objects.using(router.db_for_write(cls)).filter(line__gt="", ticket="")
 
     @classmethod
-    def count_by_line(cls) -> dict[str, int]:
+    def count_by_line(cls, **where: object) -> dict[str, int]:
         """How many calls wait for each lock. Empty if the table cannot be read."""
-        using = router.db_for_write(cls)
-        waiting = cls.waiting().values_list("line")
-        # A failure must not break a request's transaction.
-        savepoint = transaction.atomic(using) if connections[using].in_atomic_block else None
-        with suppress(Error), savepoint or nullcontext():
+        with cls._tolerating_failure():
+            waiting = cls.waiting().filter(**where).values_list("line")
             return dict(waiting.annotate(models.Count("id")))
         return {}
+
+    @classmethod
+    def count_up_to(cls, most: int) -> int:
+        """0 if the table cannot be read."""
+        with cls._tolerating_failure():
+            return cls.waiting().order_by("line", "id")[:most].count()
+        return 0
+
+    @classmethod
+    @contextmanager
+    def _tolerating_failure(cls) -> Iterator[None]:
+        """It must not break a request's transaction either."""
+        using = router.db_for_write(cls)
+        savepoint = transaction.atomic(using) if connections[using].in_atomic_block else None
+        with suppress(Error), savepoint or nullcontext():
+            yield
 
     @classmethod
     def delete_started(cls, using: str) -> int:

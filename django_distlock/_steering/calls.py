@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import reduce
 from importlib import import_module
@@ -10,7 +10,7 @@ from operator import or_
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import Error
+from django.db import DatabaseError, Error
 from django.db.models import F, Q, QuerySet, TextField, Value
 from django.db.models.functions import Concat, Replace
 
@@ -22,9 +22,13 @@ from django_distlock.signals import logger
 
 Calls = QuerySet[WaitingCall]
 
+# Counting all of a long backlog would take longer than the rest of a page.
+MOST_COUNTED = 5000
+
 # Anything shorter, such as "42", is in too many ids by chance.
 _SHORTEST_ID_START = 8
 _MOST_LINES_TO_NAME = 200
+_LINE_STARTS = tuple(WaitingCall.LINES.values())
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _RATE = re.compile(r"^rate:[^:]+:")
 
@@ -86,6 +90,7 @@ def described(calls: Calls) -> list[Call]:
         Call(
             waits_for=(cause := WaitingCall(line=row["line"]).waits_for),
             place=None if cause == "sending" else places[row["id"]],
+            limit=row.pop("limit") * (cause == "limit"),  # A rate's line has a width there.
             rate=row.pop("rate").partition(" ")[0],  # Its name follows.
             sent=row.pop("wakings") > 0,
             since=(since := row.pop("since")) and datetime.fromtimestamp(since, UTC),
@@ -116,7 +121,13 @@ def with_ended() -> Calls:
 
 def cancel(ids: Collection[int]) -> list[Any]:
     """Return a record of each call that still waited."""
-    cancelled = list(_cancelling().cancel(WaitingCall.waiting().filter(id__in=ids)))
+    backlog, cancelling = _adapter("_backlog"), _adapter("_cancelling")
+    try:
+        # Outside any middleware's transaction: waking the line would wait for the rows it holds.
+        with backlog.table(apart=True) as calls:
+            cancelled = list(cancelling.cancel(calls.filter(id__in=ids)))
+    except backlog.NoBacklog as error:
+        raise DatabaseError(error) from error
     for call in cancelled:
         logger.warning("Cancelled the waiting call %s[%r].", call.task_name, call.task_id)
     return cancelled
@@ -127,19 +138,28 @@ def line_of(name: str) -> str:
     return _RATE.sub("", name)
 
 
+def counts_behind(names: Iterable[str]) -> dict[str, int]:
+    """How many calls wait, by line. Only the lines of these locks are read."""
+    lines = storable({line for line in map(line_of, names) if line.startswith(_LINE_STARTS)})
+    counts: dict[str, int] = {}
+    for start in range(0, len(lines), _MOST_LINES_TO_NAME):
+        counts |= WaitingCall.count_by_line(line__in=lines[start : start + _MOST_LINES_TO_NAME])
+    return counts
+
+
 def wake_behind(evicted: Sequence[Holder]) -> None:
     """Send the calls that a force-release has made way for. If this fails, a sweep does it."""
     names = storable([line_of(held.name) for held in evicted if held.task_name or held.rate])
     behind = WaitingCall.waiting().filter(Q(line__in=names) | Q(run__in=names))
     try:
         if lines := list(behind.values_list("line", flat=True).distinct()):
-            _cancelling().wake(lines)
+            _adapter("_cancelling").wake(lines)
     except (Error, ImproperlyConfigured) as error:
         logger.debug("The calls that wait for %r are left to a worker. %s", names, error)
 
 
-def _cancelling() -> Any:
+def _adapter(module: str) -> Any:
     try:
-        return import_module("django_distlock.celery._cancelling")
+        return import_module(f"django_distlock.celery.{module}")
     except ImportError as error:
         raise ImproperlyConfigured(f"This needs Celery, which is missing here: {error}") from error

@@ -6,7 +6,7 @@ from django.db import DatabaseError
 from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
-from django_distlock._steering.calls import Call, Calls, described, matching
+from django_distlock._steering.calls import MOST_COUNTED, Call, Calls, described, matching
 from django_distlock._support.display import (
     call_text,
     duration,
@@ -17,9 +17,6 @@ from django_distlock._support.display import (
 from django_distlock.admin._keys import key_of
 from django_distlock.admin._page import Context, LivePage
 from django_distlock.admin._rows import Row, lines_query, short_name
-
-# Counting all of a long backlog would take longer than the rest of the page.
-_MOST_COUNTED = 5000  # From the start of the page.
 
 _CAUSES = {
     "limit": _("Limit"),
@@ -41,7 +38,7 @@ class CallsPage(LivePage):
         calls, size = chosen_by(self.request.GET), self.page_size()
         number = self.request.GET.get("p", "")
         pages_before = max(int(number[:9]) - 1, 0) if number.isdecimal() else 0
-        most = pages_before * size + max(_MOST_COUNTED, 2 * size)
+        most = pages_before * size + max(MOST_COUNTED, 2 * size)
         count = calls[: most + 1].count()
         context = self.paginate(range(min(count, most)))
         span = context["page"].object_list

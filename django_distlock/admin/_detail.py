@@ -3,7 +3,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 
 from django_distlock._lock import Holder, waiters_of
-from django_distlock._steering.calls import line_of
+from django_distlock._steering.calls import counts_behind, line_of, storable
 from django_distlock._steering.runs import Runs
 from django_distlock._support.display import printable
 from django_distlock.admin import _history
@@ -25,9 +25,10 @@ class DetailPage(LocksPage):
         except ValueError:
             raise Http404("This address names no lock.") from None
         # Calls wait in their table, whatever has become of the lock and of its store.
-        self.waiting = WaitingCall.count_by_line()
-        alike = (line for line in self.waiting if line.startswith(title[:-1]))
+        starts = [] if key_of(title) == self.key else storable([title[:-1]])  # Of a long name.
+        alike = WaitingCall.count_by_line(line__startswith=starts[0]) if starts else {}
         self.name = next((line for line in alike if key_of(line) == self.key), title)
+        self.waiting = counts_behind([self.name])
         name = printable(self.name)
         return self._calls_for({self.name}) | {
             "title": _("Held lock"),
@@ -42,6 +43,7 @@ class DetailPage(LocksPage):
         waiters, runs = waiters_of(name), Runs.around(holders)
         context = self.paginate_holders(runs.rows(holders))
         shown = [runs.leases(held) for held in context["page"]]
+        self.waiting |= counts_behind({each.name for row in shown for each in row} - {self.name})
         rows = [
             holder_row(leases, self.waiting) | stack_of(max(leases, key=_depth)) for leases in shown
         ]

@@ -54,13 +54,13 @@ def record_releases(
     return _record(HeldLock, user, entries, reason)
 
 
-def record_cancellations(user: Any, calls: Iterable[Any], reason: str) -> Outcome:
+def record_cancellations(user: Any, calls: Iterable[Any], reason: str, verb: str) -> Outcome:
     entries = [
         LogEntry(
             object_id=printable(call.task_id),
             object_repr=printable(f"{call.task_name} {call.task_id}")[:200],
             action_flag=DELETION,
-            change_message=printable(f"Cancelled the task {call.task_name} {call.task_id}."),
+            change_message=printable(f"{verb} the task {call.task_name} {call.task_id}."),
         )
         for call in calls
     ]
@@ -129,7 +129,7 @@ def _store(model: Any, entries: Sequence[LogEntry]) -> None:
     content_type = ContentType.objects.get_for_model(model)
     for entry in entries:
         if entry.pk is None:
-            entry.content_type = content_type
+            entry.content_type_id = content_type.pk  # A router may not relate a replica's row.
             entry.save()
 
 

@@ -5,7 +5,8 @@ from operator import attrgetter
 from django.utils.translation import gettext_lazy as _
 
 from django_distlock._lock import Holder, held_names, holders_of
-from django_distlock._steering.runs import Runs, is_place
+from django_distlock._steering.calls import MOST_COUNTED, counts_behind
+from django_distlock._steering.runs import Runs, is_claim, is_place
 from django_distlock._support.display import call_text, from_printable
 from django_distlock.admin._page import Context, LocksPage
 from django_distlock.admin._rows import (
@@ -41,18 +42,20 @@ class ListPage(LocksPage):
         self.kind = params["kind"] if params.get("kind") in KINDS else None
         order = params.get("o", "")
         self.order = order if order.removeprefix("-") in _COLUMNS else _DEFAULT_ORDER
-        self.waiting = WaitingCall.count_by_line()
+        calls = WaitingCall.count_up_to(MOST_COUNTED + 1)
         return {
             "title": _("Held locks"),
             "query": self.query,
             "kind": self.kind,
             "kept": [(name, params[name]) for name in ("kind", "o") if params.get(name)],
-            "calls": sum(self.waiting.values()),
+            "calls": min(calls, MOST_COUNTED),
+            "more_calls": calls > MOST_COUNTED,
         }
 
     def read(self) -> Context:
         everyone = holders_of(held_names(), reports=False)
-        runs, calls = Runs(everyone), self.waiting
+        runs = Runs(everyone)
+        calls = counts_behind(held.name for held in everyone if not is_claim(held))
         holders = runs.rows(_search(everyone, self.query))
         counts = Counter(map(kind_of, holders))
         if self.kind:

@@ -13,6 +13,7 @@ from django_distlock.admin._keys import KEY_PATTERN
 from django_distlock.admin._listing import ListPage
 from django_distlock.admin._page import Page
 from django_distlock.admin._release import ReleasePage
+from django_distlock.admin._tenants import is_a_tenants_site
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -82,9 +83,16 @@ class WaitingCallAdmin(_PagesAdmin):
         list_per_page: How many calls a page shows.
     """
 
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """Whether the user of ``request`` may see the pages. In a tenant's schema nobody may."""
+        if is_a_tenants_site():
+            return self.has_cancel_permission(request)
+        return super().has_view_permission(request, obj)
+
     def has_cancel_permission(self, request: HttpRequest) -> bool:
         """Whether the user of ``request`` may cancel calls. That also lets them see the pages."""
-        return request.user.has_perm("django_distlock.cancel_waitingcall")
+        may_cancel = request.user.has_perm("django_distlock.cancel_waitingcall")
+        return may_cancel and not is_a_tenants_site()
 
     def _may_act(self, request: HttpRequest) -> bool:
         return self.has_cancel_permission(request)

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
 
 from django_distlock._lock import Holder
-from django_distlock._steering.calls import wake_behind
+from django_distlock._steering.calls import counts_behind, wake_behind
 from django_distlock._steering.runs import Runs, is_claim
 from django_distlock._support.display import printable
 from django_distlock.admin import _history
@@ -18,7 +18,6 @@ from django_distlock.admin._consequences import consequence
 from django_distlock.admin._keys import Choice, holders_by_key, title_of
 from django_distlock.admin._page import OUTAGES
 from django_distlock.admin._rows import holder_row, is_idle
-from django_distlock.models import WaitingCall
 
 
 class ReleasePage(ConfirmationPage):
@@ -57,7 +56,8 @@ class ReleasePage(ConfirmationPage):
             return self.conclude()
         staying = Counter(held.name for held in current.values())
         staying.subtract(held.name for held in holders)
-        calls, confirmed = WaitingCall.count_by_line(), _joined(map(Choice.of, holders))
+        calls = counts_behind(lease.name for held in holders for lease in runs.leases(held))
+        confirmed = _joined(map(Choice.of, holders))
         context = {
             "title": _("Are you sure?"),
             "rows": [

@@ -7,7 +7,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from django_distlock._lock import held_names, holders_of
 from django_distlock._steering.calls import storable, with_ended
-from django_distlock._steering.runs import is_claim
+from django_distlock._steering.runs import is_claim, is_run
 from django_distlock.exceptions import LockUnavailable
 
 ALREADY_CANCELLED = "was already cancelled."
@@ -22,9 +22,9 @@ def refusals(task_ids: Collection[str]) -> dict[str, str]:
         call.task_id: ALREADY_CANCELLED if call.is_cancelled else _STARTED
         for call in with_ended().filter(task_id__in=storable(task_ids)).order_by("id")
     }
-    # A call that never had to wait has no row.
+    # A call that never had to wait has no row. A cancelled one may have left its claim behind.
     with suppress(LockUnavailable, ImproperlyConfigured):
         for held in holders_of(held_names() if task_ids else [], reports=False):
-            if held.task_id and reasons.get(held.task_id) != ALREADY_CANCELLED:
+            if held.task_id and (is_run(held) or reasons.get(held.task_id) != ALREADY_CANCELLED):
                 reasons[held.task_id] = _QUEUED if is_claim(held) else _STARTED
     return {task_id: reasons.get(task_id, _UNKNOWN) for task_id in task_ids}

@@ -8,9 +8,12 @@ from celery import Celery
 
 from django_distlock.celery import UniqueTask
 from django_distlock.models import WaitingCall
+from tests.operations.helpers import Html
 from tests.support.waiting import PATIENCE, wait_until
 from tests.support.worker_groups import WorkerGroup
 
+CALLS = "/admin/django_distlock/waitingcall/"
+CANCEL = f"{CALLS}cancel/"
 LINE = "task-limit:export:" + "0" * 32
 
 
@@ -70,3 +73,12 @@ def store(*rows):
     for each in rows:
         each.save()
     return rows
+
+
+def form_of(response):
+    fields = Html(response).find("input", type="hidden")
+    return {field["name"]: field.attributes.get("value", "") for field in fields}
+
+
+def still_waiting():
+    return list(WaitingCall.waiting().order_by("id").values_list("call", flat=True))

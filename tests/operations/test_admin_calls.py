@@ -10,14 +10,12 @@ from django.test.utils import CaptureQueriesContext
 
 from django_distlock._support.rates import parse_rate
 from django_distlock._tasks.paces import Pace, Turn
-from django_distlock.admin import _calls, _cancel
+from django_distlock.admin import _calls, _cancel, _listing
 from django_distlock.models import WaitingCall
-from tests.operations.backlog import LINE, row, store
+from tests.operations.backlog import CALLS, CANCEL, LINE, form_of, row, still_waiting, store
 from tests.operations.helpers import LIST, Html, told
 from tests.tasks.workers import without_the_table
 
-CALLS = "/admin/django_distlock/waitingcall/"
-CANCEL = f"{CALLS}cancel/"
 PACE = Pace("task-rate:push:1", parse_rate("10/h"))
 
 on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
@@ -35,15 +33,6 @@ def listed(client, **params):
     return [(call.text, int(place.text)) for call, place in cells]
 
 
-def form_of(response):
-    fields = Html(response).find("input", type="hidden")
-    return {field["name"]: field.attributes.get("value", "") for field in fields}
-
-
-def still_waiting():
-    return list(WaitingCall.waiting().order_by("id").values_list("call", flat=True))
-
-
 @pytest.mark.oldest
 def test_calls_are_listed_by_line_and_found_by_what_they_show(operator):
     store(
@@ -52,7 +41,7 @@ def test_calls_are_listed_by_line_and_found_by_what_they_show(operator):
         row("(7, 'a\\nb')", task_id="bbbb42bb-2", wakings=1),
         row("(8,)", line="", ticket="started"),
         row(since=None, task_id="from 0.2"),
-        row("(9,)", task_name="push", line=PACE.name, rate=str(PACE), limit=0),
+        row("(9,)", task_name="push", line=PACE.name, rate=str(PACE), limit=10),
     )
     mail, push = ("mail {'to': '<b>100%</b>'}", 1), ("push(9,)", 1)
     exports = [("export(42,)", 1), ("export(7, 'a\\\\nb')", 2), ("export", 3)]
@@ -74,7 +63,7 @@ def test_calls_are_listed_by_line_and_found_by_what_they_show(operator):
 
 @on_sqlite
 def test_pages_cover_a_backlog_that_is_never_counted_or_loaded_whole(operator, monkeypatch):
-    monkeypatch.setattr(_calls, "_MOST_COUNTED", 210)
+    monkeypatch.setattr(_calls, "MOST_COUNTED", 210)
     WaitingCall.objects.bulk_create(row(f"({number})") for number in range(1, 221))
     with CaptureQueriesContext(connection) as queries:
         assert "Over 210 calls" in Html(operator.get(CALLS)).text
@@ -110,9 +99,9 @@ def test_a_call_that_started_or_went_before_the_confirmation_is_told_of(operator
     WaitingCall.objects.filter(pk=started.pk).update(line="", ticket="shown")
     WaitingCall.objects.filter(pk=gone.pk).delete()
     assert told(operator.post(CANCEL, form)) == [
+        "Cancelled 1 call: export(3,).",
         f"Already started, so not cancelled: {started.task_id}.",
         "1 call no longer waits.",
-        "Cancelled 1 call: export(3,).",
     ]
     assert not WaitingCall.objects.get(pk=started.pk).is_cancelled
 
@@ -141,9 +130,9 @@ def test_cancelling_needs_its_own_permission_and_a_sound_form(operator, staff):
     assert viewer.post(CANCEL, form).status_code == 403
     assert staff("force_release").get(CALLS).status_code == 403
     assert staff("cancel_waitingcall", enforce_csrf_checks=True).post(CANCEL, {}).status_code == 403
-    assert operator.get(CANCEL, form).status_code == 200
-    for change in ({"call": "x"}, {"call": "-1"}, {"call": "9" * 30}, {"all": ""}):
-        assert operator.post(CANCEL, form | change).status_code == 400
+    assert operator.get(CANCEL, form | {"call": call.pk}).status_code == 200
+    for unsound in ({"call": "x"}, {"call": "-1"}, {"call": "9" * 30}, {"confirmed": call.pk}):
+        assert operator.post(CANCEL, unsound).status_code == 400
     assert Html(operator.post(CANCEL, form | {"reason": "x" * 501})).find(class_="errorlist")
     assert told(operator.post(CANCEL)) == ["Select the calls to cancel first."]
     assert still_waiting() == ["(1,)"]
@@ -160,11 +149,24 @@ def test_a_free_lock_with_a_long_name_leads_to_its_calls(operator, staff):
 
 
 @on_sqlite
+def test_held_locks_counts_only_the_lines_that_it_shows(operator, take, monkeypatch):
+    monkeypatch.setattr(_listing, "MOST_COUNTED", 2)
+    store(row(), row(), row(), row(line="task:mail:1"))
+    take(LINE)
+    with CaptureQueriesContext(connection) as queries:
+        page = Html(operator.get(LIST))
+    assert page.links("Over 2 calls wait") == [CALLS]
+    assert page.links("3 calls wait")
+    counts = [query["sql"] for query in queries if "waiting_call" in query["sql"]]
+    assert [LINE in sql or "LIMIT 3" in sql for sql in counts] == [True, True]
+
+
+@on_sqlite
 def test_calls_that_wait_for_the_clock_or_a_commit(operator, export):
     export.delay_on_commit(1)
     export.debounce = 60
     export.delay(2)
-    store(row("(3,)", line=PACE.name, rate=str(PACE), limit=0))
+    store(row("(3,)", line=PACE.name, rate=str(PACE), limit=10))
     Turn(PACE, "export").take(0)
     text = Html(operator.get(CALLS)).text
     assert re.search(r"export\(1,\) [^(]+ Sending Sent, [^(]+ — ", text)
@@ -179,5 +181,5 @@ def test_calls_that_wait_for_the_clock_or_a_commit(operator, export):
 def test_without_the_table_the_pages_say_so(operator):
     with without_the_table():
         assert "The waiting calls cannot be read. no such table" in Html(operator.get(CALLS)).text
-        assert "cannot be read" in told(operator.post(CANCEL, {"confirmed": "", "call": 1}))[-1]
+        assert "cannot be read" in told(operator.post(CANCEL, {"call": 1}))[-1]
         assert "No lock is held." in Html(operator.get(LIST)).text

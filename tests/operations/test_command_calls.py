@@ -77,6 +77,7 @@ def test_a_missing_table_is_explained(database, arguments):
 def test_a_backlog_is_steered_from_a_terminal(backlog):
     running, bad, good = backlog.fill(2)
     flag([turn_of(["export"])], 600)  # No sweep may do it in the command's place.
+    store(row(task_id=running.id, line="", ticket="cancelled:1"))  # An earlier use of its id.
     queued = backlog.export.apply_async(["red", 3], queue="unattended")
     with pytest.raises(CommandError, match=r"has already started.*\n.*is queued in the broker"):
         manage("cancel", running.id, bad.id, queued.id)
