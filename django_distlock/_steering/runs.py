@@ -41,6 +41,7 @@ class Runs:
         tasks = {held.task_name for held in holders if _is_half(held)}
         starts = ("task-limit:", *(f"task:{task}:" for task in tasks))
         names = [name for name in held_names() if name.startswith(starts)] if tasks else []
+        names = [name for name in names if not name.endswith(CLAIM_SUFFIX)]  # One for each call.
         return cls(holders_of(names, reports=False) if names else [])
 
     def leases(self, held: Holder) -> list[Holder]:

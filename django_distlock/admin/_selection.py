@@ -16,7 +16,7 @@ _SALT = "django_distlock.cancel"
 
 
 def select(calls: Calls) -> Selection:
-    rows = calls.values_list("id", "burst", "call").iterator()
+    rows = calls.values_list("id", "burst", "call")
     return dict(sorted((pk, _checksum(call) if burst else None) for pk, burst, call in rows))
 
 
