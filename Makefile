@@ -5,6 +5,7 @@
 #   make test-fast          run those that are quick, and need no server but Redis
 #   make test-oldest        run those that depend on a version, on the oldest supported ones
 #   make lint               check style, types, imports and migrations
+#   make docs               build the manual as a site, in build/docs
 #   make bench [ARGS=...]   run the benchmarks
 #   make chaos [ARGS=...]   run the fault injection
 #
@@ -17,7 +18,7 @@ PYTEST = $(BIN)/python -m pytest
 PIP_INSTALL ?= $(BIN)/python -m pip install --disable-pip-version-check
 INSTALL = sh scripts/quietly.sh $(PIP_INSTALL) --quiet $(CONSTRAINTS:%=--constraint %)
 
-.PHONY: help demo test test-fast test-oldest lint bench chaos redis
+.PHONY: help demo test test-fast test-oldest lint docs bench chaos redis
 
 help:
 	@sed -n '/^$$/q; s/^# \{0,1\}//p' Makefile
@@ -43,6 +44,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/python manage.py makemigrations --check --dry-run
 
+docs: $(VENV)/.installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
+	@echo "Open build/docs/index.html."
+
 bench: $(VENV)/.installed-bench $(VENV)/.installed-mysqlclient redis
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -59,6 +64,11 @@ $(BIN)/pip:
 $(VENV)/.installed-demo $(VENV)/.installed-bench: $(VENV)/.installed-%: pyproject.toml | $(BIN)/pip
 	@echo "Installing what the $* needs. This can take a minute."
 	@$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+$(VENV)/.installed-docs: pyproject.toml | $(BIN)/pip
+	@echo "Installing Sphinx. This can take a minute."
+	@$(INSTALL) --editable '.[docs]'
 	@touch $@
 
 $(VENV)/.installed-test: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip

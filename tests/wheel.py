@@ -1,4 +1,4 @@
-"""Install the committed project as a user would, and run the README's quick start on each store.
+"""Install the committed project as a user would, and follow the quick start and the tutorial.
 
 python -m tests.wheel
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 from tests.support.quick_start import run_quick_start
 from tests.support.released import ROOT
 from tests.support.servers import RedisServer
+from tests.support.tutorial import follow_tutorial
 
 
 def git(*arguments):
@@ -39,6 +40,9 @@ def try_out(source, folder, redis_url):
         (folder / store).mkdir()
         run_quick_start(python, folder / store, url)
         print(f"The quick start ran on {store}, installed from {source}.", flush=True)
+    (folder / "tutorial").mkdir()
+    follow_tutorial(python, folder / "tutorial")
+    print(f"The tutorial ran, installed from {source}.", flush=True)
 
 
 def main():

@@ -9,7 +9,8 @@ from django_distlock.admin import HeldLock
 from tests.docs.examples import DOCS, run_examples
 
 ROOT = DOCS.parent
-MANUAL = sorted(DOCS.glob("*.md"))
+# These two only arrange the site, whose build checks them.
+MANUAL = sorted(set(DOCS.glob("*.md")) - {DOCS / "index.md", DOCS / "changelog.md"})
 
 
 def anchors_in(page):
