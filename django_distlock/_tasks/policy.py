@@ -98,10 +98,10 @@ class Policy:
         return f"{self.task_name}({', '.join(self.signature.parameters)})"
 
 
-def digest_of(key: Any) -> str:
+def digest_of(key: Any, *, scoped: bool = True) -> str:
     """It includes the tenant, so that one tenant's call never stands for another's."""
     canonical = _canonical(key)
-    if tenant := current_tenant():
+    if scoped and (tenant := current_tenant()):
         canonical += json.dumps(tenant)
     return sha256(canonical.encode()).hexdigest()[:32]
 

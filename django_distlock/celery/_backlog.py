@@ -41,6 +41,7 @@ class Waiting(NamedTuple):
 
     id: int
     key: str
+    task_name: str
     task_id: str
     run: str
     limit: int

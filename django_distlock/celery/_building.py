@@ -12,14 +12,24 @@ from django_distlock.celery import _copies, _headers
 from django_distlock.celery._copies import Call
 
 
-def build(task: Any, options: dict[str, Any], publish: Callable[..., Any]) -> Call:
-    """``publish`` sends the call, with any options that it is given in place of these."""
+def build(task: Any, options: dict[str, Any], publish: Callable[..., Any]) -> Call | None:
+    """``publish`` sends the call, with any options that it is given in place of these.
+
+    None if nothing came of that, as when a test has mocked Celery.
+    """
+    if options.get("connection"):
+        raise TypeError(
+            "A stored call is sent to the app's own broker, so it takes no connection=."
+        )
     recorder = _Recorder()
     # A delay would change the route on quorum queues, and a result would need its backend.
     later = {"countdown": None, "eta": None, "ignore_result": True, "add_to_parent": False}
     publish(producer=recorder, connection=None, **later)
 
-    body, sent = recorder.body, recorder.options
+    if not recorder.message:
+        return None
+    body, sent = recorder.message
+    sent["exchange"] = getattr(sent["exchange"], "name", sent["exchange"])
     headers = dict(sent["headers"])
     if isinstance(body, dict):  # Protocol 1.
         headers |= {name: value for name, value in body.items() if name != "task"}
@@ -35,7 +45,8 @@ def build(task: Any, options: dict[str, Any], publish: Callable[..., Any]) -> Ca
     }
     call = _copies.call_from(task, Context(headers), {})
     for queue in sent.get("declare") or ():  # So that it is declared, as it would have been.
-        call.options["queue"] = queue.name
+        is_known = queue.name in task.app.amqp.queues
+        call.options["queue" if is_known else _copies.FOREIGN_QUEUE] = queue.name
     return call.but({}, eta=_eta_of(task, options))
 
 
@@ -51,6 +62,7 @@ def _eta_of(task: Any, options: dict[str, Any]) -> str | None:
 class _Recorder:
     """Stands for a producer and for its connection, and keeps the task's message."""
 
+    message: tuple[Any, dict[str, Any]] | None = None
     _reraise_as_library_errors = nullcontext
 
     @property
@@ -59,4 +71,4 @@ class _Recorder:
 
     def publish(self, body: Any, **options: Any) -> None:
         if _headers.KEY in (options.get("headers") or {}):  # Rather than an event about it.
-            self.body, self.options = body, options
+            self.message = body, options

@@ -18,6 +18,8 @@ from django_distlock.celery._sender import message_of
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
+UNJOINED = _backlog.OUTBOX + "debounced"  # The line of calls that join once they are committed.
+
 _SENT = "0"  # Its id is new, so it needs no time to tell it from an earlier call.
 
 
@@ -47,13 +49,14 @@ def line_of(run: str) -> str:
     return _backlog.BURST + sha256(encode(run)).hexdigest()[:40]
 
 
-def join(task: Any, call: Call) -> str:
+def join(task: Any, call: Call, stored_as: int | None = None) -> str:
     """Return the id of the burst's run, which is the call's own if it begins the burst."""
     call, own_id = call.but({_headers.SENT: _SENT}), call.options["task_id"]
     _copies.as_row(task, call)  # So that unfit arguments raise as they would when sent.
     try:
         while not (task_id := _backlog.off_the_loop(partial(_try_to_join, task, call))):
             pass
+        _backlog.off_the_loop(partial(_supersede, message_of(task, call.options).name, stored_as))
     except _backlog.NoBacklog as error:
         raise LockUnavailable(f"The table of waiting calls cannot be used. {error}") from error
     if task_id == own_id:
@@ -93,6 +96,14 @@ def _try_to_join(task: Any, call: Call) -> str | None:
         except IntegrityError:
             return None
         return str(own_id)
+
+
+def _supersede(run: str, last_id: int | None) -> None:
+    """Or a sweep would bring back the older arguments of a call whose sender has died."""
+    with _backlog.table(apart=True) as calls:
+        unjoined = calls.filter(line=UNJOINED, run=run).values_list("id", flat=True)
+        if older := [each for each in unjoined if not last_id or each <= last_id]:
+            calls.filter(id__in=older, ticket="").delete()
 
 
 def _announce(task: Any, call: Call) -> None:

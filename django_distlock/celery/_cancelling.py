@@ -11,7 +11,7 @@ from django_distlock._patches.celery import before_revoke
 from django_distlock._tasks.messages import Message, drop_claims
 from django_distlock._tasks.store import tolerating_outage
 from django_distlock.celery import _backlog
-from django_distlock.celery._revocations import mark_revoked, report_cancelled
+from django_distlock.celery._revocations import REMOVED, mark_revoked, report_cancelled
 from django_distlock.celery._sweep import waker_for
 from django_distlock.celery._waker import leaving_failure_to_the_sweep
 from django_distlock.signals import logger
@@ -70,13 +70,13 @@ def revoke(app: Any, task_ids: Collection[str]) -> None:
             cancel(calls.filter(task_id__in=list(task_ids)), app)
 
     # First, since a worker that is parking one of them looks for the mark afterwards.
-    mark_revoked(task_ids, has_left_the_table=False)
+    mark_revoked(task_ids)
     try:
         _backlog.off_the_loop(cancel_them)
     except _backlog.NoBacklog as error:
         logger.warning("Revoked calls could not be looked for among those that wait. %s", error)
     else:
-        mark_revoked(task_ids)
+        mark_revoked(task_ids, REMOVED)
 
 
 before_revoke(revoke)

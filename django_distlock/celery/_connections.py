@@ -26,7 +26,7 @@ def is_in_transaction(connection: BaseDatabaseWrapper) -> bool:
 
 
 class KeptConnections(Timer):
-    is_on = False  # Only in a process that sweeps.
+    is_on = False  # Only in a worker.
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,6 +1,8 @@
 """Sends a received message again as it was: after a pause, or from the table of waiting calls."""
 
 import re
+import time
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from celery.app.task import Context
@@ -16,7 +18,10 @@ if TYPE_CHECKING:
 _DEFAULT_VISIBILITY_TIMEOUT = 3600
 _DELAY_PREFIX = re.compile(r"^(?:[01]\.){28}")  # Of the routing key, on quorum queues.
 
-_PROPERTIES = "distlock_properties"  # Among a stored call's options.
+# Among a stored call's options.
+_PROPERTIES = "distlock_properties"
+FOREIGN_QUEUE = "distlock_foreign_queue"  # The name of one that the app could not declare again.
+
 # Celery or the broker sets these anew. With the last three, a broker would refuse or delay a copy.
 _PROPERTIES_OF_ONE_MESSAGE = frozenset(
     """
@@ -29,9 +34,10 @@ _SQS_REFUSALS = ("InvalidParameterValue", "InvalidMessageContents")
 _PLAIN = (str, int, float, dict)
 
 
-def visibility_timeout(app: Any) -> float:
-    options = app.conf.broker_transport_options
-    return float(options.get("visibility_timeout", _DEFAULT_VISIBILITY_TIMEOUT))
+def memory_of(app: Any, queue_ttl: float) -> float:
+    """For how long after its time a copy of a message may still turn up."""
+    timeout = app.conf.broker_transport_options.get("visibility_timeout")
+    return max(2 * float(timeout or _DEFAULT_VISIBILITY_TIMEOUT), queue_ttl)
 
 
 class Unsendable(Exception):
@@ -44,6 +50,11 @@ class Call(NamedTuple):
     args: Any
     kwargs: Any
     options: dict[str, Any]
+
+    @property
+    def eta_in(self) -> float:
+        eta = self.options.get("eta")
+        return max(0.0, datetime.fromisoformat(eta).timestamp() - time.time()) if eta else 0.0
 
     def but(self, headers: dict[str, Any], **options: Any) -> "Call":
         options["headers"] = self.options["headers"] | headers
@@ -80,8 +91,11 @@ def as_row(task: Any, call: Call) -> dict[str, Any]:
     }
 
 
-def read(app: Any, row: "WaitingCall") -> Call:
+def read(app: Any, row: "WaitingCall", *, is_own: bool = False) -> Call:
+    """A process may read what it has just written, in whichever serializer."""
     accepted = serialization.prepare_accept_content(app.conf.accept_content)
+    if is_own:
+        accepted = {row.content_type}
     try:
         body = bytes(row.body)
         return Call(
@@ -108,6 +122,9 @@ def send_ticketed(app: Any, row: "WaitingCall", ticket: str) -> None:
 def publish(app: Any, name: str, call: Call) -> None:
     """By name, as a task of the same group may be unknown in this worker."""
     options = dict(call.options)
+    if queue := options.pop(FOREIGN_QUEUE, None):
+        exchange = Exchange(options.get("exchange") or "")
+        options["queue"] = Queue(queue, exchange, options.get("routing_key", ""), no_declare=True)
     if (options.get("countdown") or options.get("eta")) and _has_quorum_queues(app):
         if options.get("countdown"):  # Their delays are whole seconds, and kombu refuses 0.
             options["countdown"] = max(1, options["countdown"])
@@ -161,6 +178,8 @@ class _FaithfulProducer:
         if _headers.KEY in headers:  # Rather than an event about the message.
             added = Context(headers | {"headers": None}).headers or {}
             celerys = {k: v for k, v in headers.items() if k not in added and k != "headers"}
+            if "headers" in headers:  # Sentry's worker reads only these.
+                celerys["headers"] = self._own_headers
             options |= self._own_properties | {"headers": celerys | self._own_headers}
         return self._producer.publish(body, **options)
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django_distlock._lock.options import checked_limit
+from django_distlock._lock.options import checked_limit, require_flags
 from django_distlock._support.rates import parse_rate
 from django_distlock._tasks.paces import Pace
 from django_distlock._tasks.policy import Details, Names, Policy, digest_of
@@ -16,6 +16,8 @@ _LONGEST_GROUP = {"concurrency": 200, "rate": 180}  # So that it fits in a colum
 
 
 class _Grouped:
+    _is_scoped = True
+
     def __init__(self, policy: Policy, option: str, on: Names | None, group: str | None) -> None:
         self._policy = policy
         self._on = policy.argument_names(f"{option}_on", () if on is None else on)
@@ -23,16 +25,19 @@ class _Grouped:
 
     def digest(self, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
         """Of the values alone, since the tasks of a group may name their arguments differently."""
-        return digest_of(self._policy.values(self._on, args, kwargs))
+        return digest_of(self._policy.values(self._on, args, kwargs), scoped=self._is_scoped)
 
 
 class TaskRate(_Grouped):
-    def __init__(self, policy: Policy, rate: str, on: Names | None, group: str | None) -> None:
+    def __init__(
+        self, policy: Policy, rate: str, on: Names | None, group: str | None, *, scoped: bool
+    ) -> None:
         super().__init__(policy, "rate", on, group)
-        self._rate = parse_rate(rate)
+        require_flags(rate_scoped=scoped)
+        self.rate, self._is_scoped = parse_rate(rate), scoped
 
     def pace(self, digest: str) -> Pace:
-        return Pace(f"task-rate:{self._group}:{digest}", self._rate)
+        return Pace(f"task-rate:{self._group}:{digest}", self.rate)
 
 
 class Limit(_Grouped):

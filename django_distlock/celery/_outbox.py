@@ -4,10 +4,8 @@ The caller sends it after the commit, and a sweep sends it if it does not start.
 then, the row only stays until that twin starts, since its run will see what was committed.
 """
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -15,6 +13,7 @@ from uuid import uuid4
 from django.apps import apps
 from django.core import checks
 from django.db import DEFAULT_DB_ALIAS, transaction
+from kombu.exceptions import ContentDisallowed, OperationalError
 
 from django_distlock._support.database_time import EpochNow
 from django_distlock._tasks.store import tolerating_outage
@@ -22,9 +21,10 @@ from django_distlock._unique.sending import DuplicateTask
 from django_distlock.celery import _backlog, _bursts, _copies, _headers, _sender, _twins
 from django_distlock.celery._copies import Call
 from django_distlock.celery._waker import OUT_OF_TURN, fail, flag, leaving_failure_to_the_sweep
+from django_distlock.signals import logger
 
 # By what becomes of the call: a twin may answer for it, it is sent as it is, or it joins a burst.
-UNIQUE, ALONE, DEBOUNCED = (_backlog.OUTBOX + kind for kind in ("unique", "alone", "debounced"))
+UNIQUE, ALONE, DEBOUNCED = _backlog.OUTBOX + "unique", _backlog.OUTBOX + "alone", _bursts.UNJOINED
 
 _SENDERS_TIME = 5.0  # The next sweep after this takes over.
 _BATCH = 200
@@ -85,24 +85,34 @@ def _due(line: str, task_names: Collection[str], order: str, **where: Any) -> li
 
 
 def _send_all(app: Any, rows: list[Any]) -> None:
+    """One that cannot be sent now must not hold up the others, unless the broker is down."""
     for row in rows:
-        _send(app.tasks[row.task_name], row, is_callers=False)
+        task = app.tasks[row.task_name]
+        try:
+            _send(task, row, is_callers=False)
+        except OperationalError:
+            raise
+        except Exception as error:
+            logger.warning("%s[%r] could not be sent, and stays: %r", task.name, row.task_id, error)
+            _unended(row).update(wake_after=EpochNow() + task._rules.policy.lease)
 
 
 def _send(task: Any, row: Any, *, is_callers: bool) -> str:
     """Return the id of the twin that the caller must be told of, if any."""
     try:
-        return _offer(task, row, _copies.read(task.app, row), is_callers)
+        return _offer(task, row, _copies.read(task.app, row, is_own=is_callers), is_callers)
     except _copies.Unsendable as error:
-        fail(task.app, row, error, _SENDERS_TIME)
+        if isinstance(error.__cause__, ContentDisallowed):  # Another worker may accept it.
+            raise
+        fail(task.app, row, error, _copies.memory_of(task.app, task._rules.policy.queue_ttl))
         return ""
 
 
 def _offer(task: Any, row: Any, call: Call, is_callers: bool) -> str:
     policy, sender = task._rules.policy, _sender.sender_of(task, call.options)
     if row.line == DEBOUNCED and task._rules.debounce:
-        _bursts.join(task, call.but({}, task_id=str(uuid4())))
-        _unended(row).delete()
+        if _unended(row).exists():  # Or a later call has taken its place.
+            _bursts.join(task, call.but({}, task_id=str(uuid4())), stored_as=row.id)
         return ""
     if row.line == UNIQUE and not row.wakings:
         is_told, twin = policy.raises and is_callers, None
@@ -123,7 +133,7 @@ def _offer(task: Any, row: Any, call: Call, is_callers: bool) -> str:
     elif policy.takes_claims and not row.wakings:  # An earlier copy may be starting just now.
         sender.claim_if_free()
 
-    if not _begin(row, policy.lease, call.options.get("eta")):
+    if not _begin(row, policy.lease, call.eta_in):
         if not row.wakings:
             sender.give_up()
         return ""
@@ -137,9 +147,8 @@ def _offer(task: Any, row: Any, call: Call, is_callers: bool) -> str:
     return ""
 
 
-def _begin(row: Any, lease: float, eta: str | None) -> bool:
+def _begin(row: Any, lease: float, eta_in: float) -> bool:
     """False if someone else has sent it, or a twin has answered for it."""
-    eta_in = max(0, datetime.fromisoformat(eta).timestamp() - time.time()) if eta else 0
     again = EpochNow() + (eta_in + _backlog.patience(lease, row.wakings))
     return bool(_unended(row).update(wakings=row.wakings + 1, wake_after=again))
 

@@ -12,7 +12,9 @@ from typing import Any
 from django_distlock._support.database_time import EpochNow
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.store import mark, marks, tolerating_outage
-from django_distlock.celery import _backlog, _copies
+from django_distlock.celery import _backlog, _copies, _headers
+
+REMOVED = "removed"  # From the table, so that the workers need not all look there.
 
 _MEMORY = 3 * 3600  # As long as a worker's.
 _BATCH = 200
@@ -23,17 +25,16 @@ def is_revoked(task_id: str) -> bool:
     return any(marks([_name(task_id)], "revoked"))
 
 
-def mark_revoked(task_ids: Collection[str], *, has_left_the_table: bool = True) -> None:
+def mark_revoked(task_ids: Collection[str], note: str = "revoked") -> None:
     with tolerating_outage("revoked calls"):
-        state: Any = "finished" if has_left_the_table else "finishing"
-        mark(map(_name, task_ids), "revoked", state, _MEMORY)
+        mark(map(_name, task_ids), note, "finished", _MEMORY)
 
 
 def still_in_the_table(task_ids: Collection[str]) -> list[str]:
     """Those that may be, since no process has said that it removed them."""
     with tolerating_outage("revoked calls"):
-        states = marks(map(_name, task_ids), "revoked")
-        return [each for each, state in zip(task_ids, states, strict=True) if state != "finished"]
+        notes = marks(map(_name, task_ids), REMOVED)
+        return [each for each, note in zip(task_ids, notes, strict=True) if not note]
     return list(task_ids)
 
 
@@ -48,14 +49,19 @@ def report_cancelled(app: Any, memory: float) -> bool:
             row = calls.filter(id=row_id).first() if is_ours else None
         if not row:
             continue
-        task, context = app.tasks[row.task_name], None
+        task, context, life = app.tasks[row.task_name], None, memory
         with suppress(_copies.Unsendable):
-            context = _copies.context_of(_copies.read(app, row))
+            call = _copies.read(app, row)
+            context, life = _copies.context_of(call), memory + call.eta_in
+            # Its first message may yet come, if it was a stand-in that waited.
+            sent = call.options["headers"].get(_headers.SENT, "")
+            with tolerating_outage(row.run):
+                Message(row.run, row.identity, sent).mark("finished", life)
         is_stored = not (task.ignore_result or (context and context.ignore_result))
         task.backend.mark_as_revoked(row.task_id, "revoked", context, store_result=is_stored)
         Message(row.run, row.identity).drop_claim()
         with _backlog.table(apart=True) as calls:
-            calls.filter(id=row_id).update(**_backlog.emptied(memory))
+            calls.filter(id=row_id).update(**_backlog.emptied(life))
     return len(ids) == _BATCH
 
 

@@ -11,7 +11,7 @@ from django_distlock._support.runtime import runtime
 from django_distlock._support.threads import Timer
 from django_distlock.celery import _backlog, _outbox
 from django_distlock.celery._connections import KeptConnections
-from django_distlock.celery._copies import visibility_timeout
+from django_distlock.celery._copies import memory_of
 from django_distlock.celery._revocations import report_cancelled
 from django_distlock.celery._waker import Waker, flag, is_flagged, leaving_failure_to_the_sweep
 
@@ -19,8 +19,7 @@ _LONGEST_INTERVAL = 10.0
 
 
 def waker_for(app: Any, lease: float, queue_ttl: float = 0) -> Waker:
-    memory = max(2 * visibility_timeout(app), queue_ttl)
-    return Waker(app, lease, memory, runtime().part(Sweep).wake_later)
+    return Waker(app, lease, memory_of(app, queue_ttl), runtime().part(Sweep).wake_later)
 
 
 def turn_of(task_names: Collection[str]) -> str:

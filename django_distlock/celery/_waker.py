@@ -116,7 +116,12 @@ class Waker:
         """The call queues in the store, so that lines which share a rate take turns."""
         if not call.rate or call.due_in > 0:
             return True
-        if room_in := Turn(Pace.from_text(call.rate), "", call.key).queue(_LONGEST_NAP):
+        pace = Pace.from_text(call.rate)
+        if rules := getattr(self.app.tasks.get(call.task_name), "_rules", None):
+            if not rules.rate:  # A deploy may have changed it since the call was stored.
+                return True
+            pace = pace._replace(rate=rules.rate.rate)
+        if room_in := Turn(pace, call.task_name, call.key).queue(_LONGEST_NAP):
             self.wake_later(line, room_in, shared_as=call.key)
         return not room_in
 
@@ -159,7 +164,8 @@ def fail(app: Any, row: Any, error: _copies.Unsendable, memory: float) -> None:
     logger.error("%s[%r] is dropped: %s", row.task_name, row.task_id, error)
     context, backend = None, getattr(app.tasks.get(row.task_name), "backend", app.backend)
     with suppress(_copies.Unsendable):
-        context = _copies.context_of(_copies.read(app, row))
+        call = _copies.read(app, row)
+        context, memory = _copies.context_of(call), memory + call.eta_in
     backend.mark_as_failure(row.task_id, error.__cause__, request=context)
     _backlog.take(row.key, "", "failed", memory)
     Message(row.run, row.identity).drop_claim()

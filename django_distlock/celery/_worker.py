@@ -19,9 +19,11 @@ from django_distlock._support.runtime import runtime
 from django_distlock._tasks.claims import keep_claim
 from django_distlock._tasks.store import import_the_store, tolerating_outage
 from django_distlock.celery import _backlog, _cancelling, _headers
+from django_distlock.celery._connections import KeptConnections
 from django_distlock.celery._revocations import still_in_the_table
 from django_distlock.celery._sender import claim_life
 from django_distlock.celery._sweep import Sweep, waker_for
+from django_distlock.celery._waker import OUT_OF_TURN
 from django_distlock.celery.task import UniqueTaskMixin
 
 
@@ -30,6 +32,7 @@ def _import_the_store(sender: Any, **kwargs: object) -> None:
     """Before the pool starts, since a child forked during the import would get half of it."""
     if _unique_tasks(sender.app):
         import_the_store()
+        runtime().part(KeptConnections).is_on = True  # Children must not inherit Django's pool.
         after_revoke_in_worker(_revoke_waiting_calls)
 
 
@@ -95,7 +98,8 @@ def _on_revocation(sender: Any, request: Any, signum: object = None, **kwargs: o
 def _on_unknown_task(sender: Any, message: Any, name: str, **kwargs: object) -> None:
     """Celery has failed it. Sending it again and again would hold up its group."""
     _drop_claim(name, message.headers or {})
-    if _headers.read(message.headers or {}, _headers.TICKET):
+    _, ticket = _headers.ticket_of(message.headers or {})
+    if ticket and not ticket.startswith(OUT_OF_TURN):  # Or it can wait for a newer worker.
         _end_wait(sender.app, message.headers)
         _backlog.disconnect()
 

@@ -44,7 +44,7 @@ _POLICY_OPTIONS = (
     "on_duplicate",
 )
 _LIMIT_OPTIONS = ("concurrency", "concurrency_on", "concurrency_group")
-_PACING_OPTIONS = ("rate", "rate_on", "rate_group", "debounce", "debounce_max")
+_PACING_OPTIONS = ("rate", "rate_on", "rate_group", "rate_scoped", "debounce", "debounce_max")
 _all_options = attrgetter(*_POLICY_OPTIONS, *_LIMIT_OPTIONS, *_PACING_OPTIONS)
 
 _leases: ContextVar[dict[str, Lease]] = ContextVar("distlock_task_leases")
@@ -75,6 +75,7 @@ class UniqueTaskMixin(_Base):
         rate: The most runs that start in any window, on all workers, such as "10/s".
         rate_on: The arguments whose values each have a rate of their own.
         rate_group: Tasks with the same group share their rates.
+        rate_scoped: False gives one rate to all tenants, who would otherwise each have their own.
         debounce: Run once, this long after the last of a burst of twins, with its arguments.
         debounce_max: And no later than this after the first. By default, ten times as long.
     """
@@ -91,6 +92,7 @@ class UniqueTaskMixin(_Base):
     rate: str | None = None
     rate_on: Names | None = None
     rate_group: str | None = None
+    rate_scoped: bool = True
     debounce: Duration | None = None
     debounce_max: Duration | None = None
 
@@ -139,13 +141,14 @@ class UniqueTaskMixin(_Base):
         if _on_commit.get() is self:
             _on_commit.set(None)  # A hook may send calls of its own.
             line = _outbox.ALONE if must_send or not policy.takes_claims else _outbox.UNIQUE
-            call = _building.build(self, options, publish)
-            _outbox.store(self, call, _outbox.DEBOUNCED if is_debounced else line)
+            if call := _building.build(self, options, publish):
+                _outbox.store(self, call, _outbox.DEBOUNCED if is_debounced else line)
             return self.AsyncResult(options["task_id"])
         if not policy.takes_claims or self.app.conf.task_always_eager:
             return _results.own(publish())
         if is_debounced:
-            burst_id = _bursts.join(self, _building.build(self, options, publish))
+            call = _building.build(self, options, publish)
+            burst_id = _bursts.join(self, call) if call else options["task_id"]
             ignored = options.get("ignore_result", self.ignore_result)
             result = _results.of_twin(self, burst_id, ignored)
             result.duplicate = burst_id != options["task_id"]
@@ -168,10 +171,15 @@ class UniqueTaskMixin(_Base):
             *args: As for ``apply_async``.
             **kwargs: As for ``apply_async``.
         """
+        if kwargs.get("producer"):
+            raise TypeError(
+                "A stored call is sent to the app's own broker, so it takes no producer=."
+            )
         self._call_on_commit(partial(self.apply_async, *args, **kwargs))
 
     def _call_on_commit(self, send: Callable[[], Any]) -> None:
-        is_mocked = vars(self).keys() & {"delay", "apply_async"}  # As in a user's test.
+        senders = (self.delay, self.apply_async)  # A user's test expects its mock at the commit.
+        is_mocked = any(not inspect.ismethod(each) or hasattr(each, "mock") for each in senders)
         if self.app.conf.task_always_eager or is_mocked:
             transaction.on_commit(send)
             return
@@ -214,7 +222,9 @@ class UniqueTaskMixin(_Base):
         return _Rules(
             policy,
             Limit(policy, *limit) if is_set(policy, "concurrency", *limit) else None,
-            TaskRate(policy, *rate) if is_set(policy, "rate", *rate) else None,
+            TaskRate(policy, *rate, scoped=self.rate_scoped)
+            if is_set(policy, "rate", *rate)
+            else None,
             _bursts.debounce_from(policy, self.debounce, self.debounce_max),
         )
 

@@ -64,7 +64,7 @@ def unique_task(
     for option in task_options:
         if option in ("concurrency", "concurrency_on", "concurrency_group"):
             raise TypeError(f"{option} is for Celery only. Use distlock(limit=...) in the task.")
-        if option in ("rate", "rate_on", "rate_group", "debounce", "debounce_max"):
+        if option in ("rate", "rate_on", "rate_group", "rate_scoped", "debounce", "debounce_max"):
             raise TypeError(f"{option} is for Celery only, as django.tasks cannot put a call back.")
     policy_for = partial(
         Policy,

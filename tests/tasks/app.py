@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -127,6 +128,7 @@ def work(task, key):
             "argsrepr": request.get("argsrepr"),
             "timelimit": request.timelimit,
             "tenant": tenant.get(),
+            "trace": "sentry_sdk" in sys.modules and sys.modules["sentry_sdk"].get_traceparent(),
             "time": time.time(),
         }
         client.rpush("journal", json.dumps(entry | {"event": "start"}, default=str))

@@ -3,10 +3,12 @@
 from unittest import mock
 
 import pytest
+from celery import Task
 from django.db import connection, transaction
 
 from django_distlock import held_locks
 from django_distlock.celery import DuplicateTask, _outbox
+from django_distlock.celery._cancelling import cancel
 from django_distlock.models import WaitingCall
 from tests.support.waiting import wait_until
 from tests.tasks import app as tasks
@@ -131,8 +133,44 @@ def test_bad_arguments_raise_at_the_call(runs):
         assert not connection.run_on_commit
 
 
-def test_a_test_that_mocks_delay_sees_it_called_at_the_commit(runs):
-    with mock.patch.object(tasks.plain, "delay") as delay, transaction.atomic():
+@pytest.mark.parametrize("mocked", [tasks.plain, Task], ids=["task", "class"])
+def test_a_test_that_mocks_delay_sees_it_called_at_the_commit(runs, mocked):
+    with mock.patch.object(mocked, "delay") as delay, transaction.atomic():
         tasks.plain.delay_on_commit("a")
         delay.assert_not_called()
     delay.assert_called_once_with("a")
+
+
+def test_one_that_cannot_be_sent_holds_up_no_other(runs):
+    with transaction.atomic():
+        for key in ("unreadable", "a"):
+            tasks.plain.delay_on_commit(key)
+        WaitingCall.objects.filter(call__contains="unreadable").update(content_type="text/yaml")
+        connection.run_on_commit.clear()
+    wait_until(lambda: runs.events("a") == ONCE)
+    assert waiting() == 1
+
+
+def test_it_waits_for_a_worker_that_knows_the_task(runs):
+    newer = app.task(is_done, name="newer", base=tasks.UniqueTask, shared=False)
+    newer.delay_on_commit(None, "a")
+    del app.tasks["newer"]
+    wait_until(lambda: not held_locks())
+    get(tasks.plain.delay("after it"))
+    assert waiting() == 1
+
+
+def test_a_dead_senders_arguments_do_not_replace_later_ones(runs):
+    with transaction.atomic():
+        tasks.debounced.delay_on_commit("a", "old")
+        connection.run_on_commit.clear()
+        tasks.debounced.delay_on_commit("a", "new")
+    assert is_done(runs, "a")
+    assert runs.entries("a")[0]["note"] == "new"
+
+
+def test_a_cancelled_one_is_remembered_until_after_its_time(runs):
+    tasks.durable.apply_async_on_commit(["a"], countdown=86_400)
+    cancel(WaitingCall.waiting(), app)
+    row = WaitingCall.objects.get()
+    assert row.forget_after - row.since > 86_400 + 3600

@@ -118,6 +118,7 @@ def test_with_sentry(runs, broker, table):
     assert runs.events("a") == 3 * ONCE
     traces = [run["headers"]["sentry-trace"].split("-")[0] for run in runs.entries("a", "start")]
     assert traces[0] == traces[1] != traces[2]
+    assert [run["trace"].split("-")[0] for run in runs.entries("a", "start")] == traces
 
 
 def test_each_scope_has_its_limit_and_its_backlog(runs, broker, lock_server, table, settings):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connections
 
-from django_distlock import LockUnavailable
+from django_distlock import LockUnavailable, distlock, force_release
 from django_distlock.celery._cancelling import cancel
 from django_distlock.models import WaitingCall
 from tests.support.waiting import wait_until
@@ -39,6 +39,15 @@ class TestRate:
         assert get(tasks.hourly_too.delay("blue")) == "blue"
         assert (WaitingCall.waiting().get().waits_for, call.state) == ("rate", "PENDING")
         assert tasks.hourly_too.delay("red").id == call.id
+
+    def test_a_deploy_that_raises_it_frees_the_calls_that_wait(self, runs, park):
+        get(tasks.hourly.delay("red"))
+        call = park(tasks.hourly, "red")
+        line = WaitingCall.waiting().get().line
+        with distlock(line, rate="1/d"):  # The task's rate when the call was stored.
+            WaitingCall.objects.update(rate=f"1/d {line}")
+        force_release(f"rate:3600s:{line}")
+        assert get(call) == "red"
 
     def test_under_a_limit_a_full_rate_holds_up_no_other(self, runs, park, no_sweep):
         runs.begin(tasks.hourly_single, "red")

@@ -1,13 +1,16 @@
 """What a sender stores, on each database. No worker runs, and the broker is in memory."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 from celery import Celery
 from django.core import checks
 from django.db import connection, connections, transaction
 from django.test.utils import CaptureQueriesContext
+from kombu import Exchange, Queue
 
+from django_distlock import held_locks
 from django_distlock.celery import UniqueTask, _backlog
 from django_distlock.celery._sweep import waker_for
 from django_distlock.models import WaitingCall
@@ -99,6 +102,44 @@ def test_a_test_case_sees_one_callback(db, define, django_capture_on_commit_call
         task.delay_on_commit("a")
     with task.app.connection() as broker, broker.SimpleQueue("captured") as queue:
         assert (len(callbacks), queue.get_nowait().payload[0]) == (1, ["a"])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"queue": Queue("odd", Exchange("odd"), "odd")},
+        {"exchange": Exchange("odd"), "routing_key": "odd"},
+        {"queue": Queue("odd", Exchange("odd"), "odd"), "serializer": "pickle"},
+    ],
+    ids=["queue", "exchange", "a serializer that only workers accept"],
+)
+def test_it_takes_what_apply_async_takes(transactional_db, define, options):
+    task = define()
+    task.app.conf.task_create_missing_queues = False
+    with task.app.connection() as broker, broker.SimpleQueue("odd") as queue:
+        task.apply_async_on_commit(["a"], **options)
+        message = queue.get_nowait()
+        assert message.headers["argsrepr"] == "['a']"
+        message.ack()
+
+
+def test_another_broker_is_refused_and_a_mocked_one_gets_nothing_stored(db, define):
+    task = define()
+    for option in ("connection", "producer"):
+        with pytest.raises(TypeError, match=f"no {option}="):
+            task.apply_async_on_commit(["a"], **{option: task.app.connection()})
+    with mock.patch.object(task.app, "send_task") as send_task:
+        task.delay_on_commit("a")
+    assert (send_task.call_count, WaitingCall.objects.count()) == (1, 0)
+
+
+@pytest.mark.parametrize(("scoped", "rates"), [(True, 2), (False, 1)])
+def test_tenants_may_share_a_rate(define, settings, scoped, rates):
+    task = define(rate="5/h", rate_scoped=scoped)
+    for tenant in ("acme", "globex"):
+        settings.DISTLOCK = {"SCOPE": lambda tenant=tenant: tenant}
+        task("a")
+    assert len(held_locks()) == rates
 
 
 class CallsInOther:

@@ -7,6 +7,7 @@ import sys
 import boto3
 import pytest
 
+from django_distlock import held_locks
 from django_distlock.models import WaitingCall
 from tests.support.servers import Server
 from tests.support.waiting import wait_until
@@ -92,7 +93,7 @@ def test_a_prefetched_call_that_is_delivered_again_runs_once(runs, worker, tasks
         runs.open(key)
     get(call)
     worker.has_put_back(call)
-    wait_until(lambda: not waiting())
+    wait_until(lambda: not (waiting() or held_locks()))
     assert runs.events("d") == ONCE
 
 

@@ -450,10 +450,9 @@ class TestOperations:
         runs.begin(tasks.single, "card-1", argsrepr="(<first>)")
         calls = [park(tasks.single, f"card-{n}", argsrepr="(<later>)") for n in (2, 3)]
         page = Html(client.get(LIST))
-        (limit,) = [name for name in page.names() if name.startswith("task-limit:")]
-        detail = Html(client.get(page.links(limit)[0]))
-        for text in (page.text, detail.text):
-            assert (text.count("2 calls wait"), "card-" in text) == (1, False)
+        detail = Html(client.get(page.links("single(<first>)")[0]))
+        for text, counts in ((page.text, 2), (detail.text, 1)):  # The list also has the total.
+            assert (text.count("2 calls wait"), "card-" in text) == (counts, False)
             assert "single(<first>)" in text
         assert page.text.count("single(<later>)") == 2
         runs.open("card-1")
