@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pglock
+from django.core.cache import cache
 from django.db import connection, transaction
 
 from benchmarks.harness import medians, print_table, private_redis
@@ -33,6 +34,11 @@ def fenced(pk):
         work_on(Account.objects.filter(pk=pk))
 
 
+def cache_lock(pk):
+    with cache.lock(f"account:{pk}", timeout=30), transaction.atomic():
+        work_on(Account.objects.filter(pk=pk))
+
+
 def row_lock(pk):
     with transaction.atomic():
         work_on(Account.objects.select_for_update().filter(pk=pk))
@@ -44,7 +50,12 @@ def advisory_lock(pk):
         work_on(Account.objects.filter(pk=pk))
 
 
-UPDATES = {OURS: fenced, "select_for_update": row_lock, "django-pglock": advisory_lock}
+UPDATES = {
+    OURS: fenced,
+    "cache.lock": cache_lock,
+    "select_for_update": row_lock,
+    "django-pglock": advisory_lock,
+}
 
 
 def request_until(end, view, pk):
@@ -76,6 +87,7 @@ def measure(name):
     reads = [duration * 1000 for each in results[HOT_CLIENTS:] for duration in each]
     return {
         "updates": updates / elapsed,
+        "longest": max(max(each) for each in results[:HOT_CLIENTS]) * 1000,
         "reads": len(reads) / SECONDS,
         "median": statistics.median(reads),
         "p99": statistics.quantiles(reads, n=100, method="inclusive")[98],
@@ -93,15 +105,15 @@ def main():
     print_table(
         f"{HOT_CLIENTS} clients work {WORK * 1000:g} ms on one row, and {OTHER_CLIENTS} read "
         f"another, over a pool of {POOL}",
-        ["", "updates/s", "other reads/s", "median, ms", "p99, ms", "median over distlock's"],
+        ["", "updates/s", "slowest update, ms", "other reads/s", "median, ms", "p99, ms"],
         [
             [
                 name,
                 f"{figures['updates']:.1f}",
+                f"{figures['longest']:.0f}",
                 f"{figures['reads']:.0f}",
                 f"{figures['median']:.1f}",
                 f"{figures['p99']:.1f}",
-                f"{figures['median'] / results[OURS]['median']:.0f}x",
             ]
             for name, figures in results.items()
         ],

@@ -135,7 +135,7 @@ def draw(path, panels):
     from matplotlib import pyplot
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
-    figure, axes = pyplot.subplots(1, len(panels), figsize=(11, 2.7), sharey=True)
+    figure, axes = pyplot.subplots(1, len(panels), figsize=(13, 2.7), sharey=True)
     colours = ["#0c6b4f" if name == OURS else "#aab4b0" for name in CONTENDERS]
     for plot, (title, results, key) in zip(axes, panels, strict=True):
         bars = plot.barh(CONTENDERS, [results[name][key] for name in CONTENDERS], color=colours)
@@ -163,8 +163,9 @@ def main():
     if options.chart:
         panels = [
             ("Locks per second, one process\n(more is better)", alone, "rate"),
+            (f"Turns per second, {PROCESSES} processes\n(more is better)", crowded, "rate"),
             (
-                f"Hand-offs per second, {PROCESSES} processes\n(more is better)",
+                "Of those, hand-offs to\nanother process",
                 crowded,
                 "hand-offs",
             ),
