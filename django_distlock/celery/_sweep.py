@@ -64,7 +64,8 @@ class Sweep(Timer):
     def tick(self) -> float:
         while self._appointments:
             due, line = self._appointments.pop()
-            if not any(abs(due - other) < 0.01 for other in self._times[line]):
+            # An earlier one cannot serve for it: it would find the flag, and make no new one.
+            if not any(0 <= other - due < 0.01 for other in self._times[line]):
                 self._times[line].append(due)
         try:
             for line, times in list(self._times.items()):
