@@ -9,7 +9,7 @@ import pytest
 import time_machine
 from asgiref.sync import async_to_sync
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.core.management import CommandError
+from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from django_distlock.inventory import ledger
@@ -21,22 +21,8 @@ from tests.inventory.test_admin import LOG, ORDERS, STOCK, clerk_with, fields_of
 pytestmark = [pytest.mark.urls("tests.inventory.urls"), pytest.mark.oldest]
 
 AWKWARD = [
-    *(
-        "=1+1",
-        "+1",
-        "-1",
-        "@A1",
-        "\t=1",
-        " =1",
-        "\uff1d1",
-        "'",
-        "'a",
-        '="7"',
-        "007",
-        "7",
-        "a ",
-        "a",
-    ),
+    *("=1+1", "+1", "-1", "@A1", "\t=1", " =1", "\uff1d1", "'", "'a", '="7"', "007", "7", "a "),
+    *("a", "a;=1", "a;'=1", 'a;"=1', "a\n@b", "a\t+1", "a;'b"),
     *("A", "a,b", 'a"b', "a;b", "a\r\nb", "€™🍺", "#N/A", "1.2E+12", "Total"),
 ]
 
@@ -67,6 +53,15 @@ def test_the_stock_loads_again_unchanged_and_no_cell_is_a_formula(database, tmp_
     for row in rows(stock) + rows(command("export", "log")):
         texts = [cell for name, cell in row.items() if name != "available"]
         assert not [cell for cell in texts if re.match(r"[-=+@\s\uff1d]", cell)]
+    assert not re.search(r'[;\t\n]"*[-=+@]', stock)  # As Excel splits it in much of Europe.
+
+
+@only_on("sqlite")
+def test_an_export_is_utf_8_whatever_the_locale(database):
+    ledger.restock("€🍺", 1)
+    output = io.TextIOWrapper(io.BytesIO(), encoding="ascii", newline="\r\n")
+    call_command("inventory", "export", "stock", stdout=output)
+    assert output.buffer.getvalue().endswith("used\r\n€🍺,,,1,1,0,0\r\n".encode())
 
 
 def test_the_logs_changes_sum_to_the_counters(mug, cap):

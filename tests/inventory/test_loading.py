@@ -7,6 +7,7 @@ import zipfile
 
 import openpyxl
 import pytest
+import time_machine
 from django.core.management import CommandError
 from django.utils import timezone
 
@@ -19,6 +20,12 @@ pytestmark = pytest.mark.oldest
 CLEAN = "sku,store,date,quantity\n007,Zürich,2030-04-03,1200\nTee™,,2030-01-31,0\n"
 LOADED = {"007 at Zürich on 2030-04-03": 1200, "Tee™ on 2030-01-31": 0}
 HEADER = ["sku", "store", "date", "quantity"]
+
+
+@pytest.fixture(autouse=True)
+def before_the_sheets_dates():
+    with time_machine.travel(datetime.datetime(2029, 6, 1, 12, tzinfo=datetime.UTC)):
+        yield
 
 
 @pytest.fixture
@@ -81,7 +88,7 @@ class TestSteps:
         assert everything() == before
         load(sheet)
         ledger.restock("MUG", -1)
-        assert "Already in the log: 4." in load(sheet)
+        assert load(sheet).startswith("Nothing was loaded.")
         assert shelves() == {"MUG": 5, "CAP": 5, "MUG at York": 2, "BED at York on 2030-01-01": 3}
 
     def test_a_delivery_adds_up_and_signals_each_item_once(self, load, refusal, mug):
@@ -171,7 +178,7 @@ class TestFiles:
         rows = [
             *(["Stock"], [], [None, *HEADER]),
             [None, 7, "Zürich", datetime.date(2030, 4, 3), 1200.0, "a remark"],
-            *([], [None, "Tee™", None, "31/01/2030", "0"]),
+            *([], [None, "Tee™", None, "31 Jan 2030", "0"]),
         ]
         data = workbook([["Read me"]], rows, edit=show_zeros)
         load(repacked(data, lambda part: part.replace(b'ref="A1:F6"', b'ref="A1:F4"')))
@@ -185,6 +192,7 @@ class TestFiles:
             ("sku,qty,date\nA,1,47620", "C2: '47620' is not a day"),
             ("sku,qty\nA,1.200", "B2: '1.200' may have thousands or decimals"),
             ("sku;qty\nA;5,000", "B2: '5,000' may have thousands or decimals"),
+            ("sku\tqty\nA\t5,000\nB\t12,000", "B3: '12,000' may have thousands or decimals"),
             ("sku;qty\nA;1,5", "B2: '1,5' is not a whole number"),
             ("sku,qty\nA,1,200", "Row 2: It has more cells than the header"),
             ("sku,qty,note\nA,1,200,", "Row 2: It has more cells than the header"),
@@ -218,6 +226,16 @@ class TestFiles:
         assert "B3: It is merged" in said
         assert "Several sheets" in refusal(workbook(rows, rows))
         assert "damaged" in refusal(repacked(workbook(rows), lambda x: x.replace(b"</row>", b"")))
+
+    def test_a_formula_without_a_value_is_no_empty_cell(self, refusal):
+        said = refusal(workbook([HEADER, ["A", "=F1", None, 1], ["=F2", None, None, "=F3"]]))
+        assert [f"{cell}: Its formula" in said for cell in ("B2", "A3", "D3")] == [True] * 3
+
+    def test_dates_that_excel_has_read_only_in_part(self, load, refusal):
+        rows = [HEADER, ["A", "", datetime.date(2030, 3, 4), 1], ["A", "", "31/01/2030", 1]]
+        assert "C2: '2030-03-04' may have its day and month swapped" in refusal(workbook(rows))
+        load(workbook([*rows, ["A", "", datetime.date(2030, 3, 14), 1]]))
+        assert set(shelves()) == {f"A on 2030-{day}" for day in ("03-04", "01-31", "03-14")}
 
     def test_limits(self, load, refusal, monkeypatch):
         assert "more than 100,000 rows" in refusal("sku,qty\n" + "A,1\n" * 100_001)
@@ -254,3 +272,50 @@ class TestFiles:
         load(CLEAN, stderr=pipe, reference="again")
         assert "Recorded 2 of 2 items" in terminal.getvalue()
         assert pipe.getvalue() == ""
+
+
+@only_on("sqlite")
+class TestNewItems:
+    @pytest.mark.parametrize(
+        ("text", "encoding"),
+        [
+            *(("Plzeň", "cp1250"), ("Győr", "cp1250"), ("Москва", "cp1251"), ("Цд", "cp1251")),
+            *(("東京", "shift_jis"), ("店", "shift_jis"), ("Rīga", "cp1257"), ("Muğla", "cp1254")),
+            *(("Café", "mac_roman"), ("Köln", "cp850"), ("Genève", "cp1252")),
+        ],
+    )
+    def test_letters_that_depend_on_the_code_page(self, load, refusal, text, encoding):
+        sheet = f"sku,store,qty\n{text},,1\nA,{text},2"
+        assert refusal(sheet.encode(encoding)).count("which alphabet") == 2
+        load(sheet)
+        assert shelves() == {text: 1, f"A at {text}": 2}
+
+    def test_known_names_settle_the_code_page(self, load):
+        ledger.restock("Crème", 1, store="Genève")
+        load("sku,store,qty\nCrème,Genève,2\nGröße,Genève,3".encode("cp1252"))
+        assert shelves() == {"Crème at Genève": 2, "Größe at Genève": 3}
+
+    @pytest.mark.parametrize(
+        ("sheet", "cause"),
+        [
+            ("sku,qty,date\nMUG,1,2030-01-01", "'MUG' does not seem to be sold by the day"),
+            ("sku,qty,date\nA,1,2029-06-01\nB,1,2029-05-31", "'B' does not seem to be sold by"),
+            ("sku,qty,night\nBED,1,2030-01-01", "the row has no date"),
+            ("sku,qty,warehouse\nPOT,1,York", "the row names none"),
+            ("sku,qty,store\nA,1,Ely\nB,1,ELY", "Row 3: There is no 'ELY', but there is 'Ely'"),
+            ("sku,qty,store\nPOT,1,'s-Hertogenbosch", "There is no 's-Hertogenbosch'"),
+            ("sku,qty\nMUG\u200b,1", "but there is 'MUG'"),
+            ("sku,qty,store\nA,1,?ód?", "may have lost letters"),
+            ("sku,qty\nCaf\ufffd,1", "may have lost letters"),
+            ("sku,qty\n01-Mar,1", "taken for a date"),
+        ],
+    )
+    def test_a_likely_slip_is_refused(self, refusal, mug, sheet, cause):
+        ledger.restock("BED", 1, date=datetime.date(2030, 1, 1))
+        ledger.restock("POT", 1, store="'s-Hertogenbosch")
+        assert cause in refusal(sheet)
+
+    def test_past_days_load_for_what_is_sold_by_the_day(self, load):
+        load("sku,qty,date\nBED,1,2020-01-01\nBED,1,2020-01-02")
+        load("sku,qty,date\nBED,1,2020-01-03")
+        assert len(shelves()) == 3

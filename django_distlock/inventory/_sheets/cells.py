@@ -18,6 +18,9 @@ _DIGITS_IN_A_SPREADSHEET = 15
 # What a spreadsheet leaves of a long number, or of a formula that failed.
 _RUINED = re.compile(r"\d[.,]\d+E\+\d+|\dE\+\d\d|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
+# A spreadsheet that splits at semicolons or tabs starts a cell here too, in spite of any quotes.
+_INNER_FORMULA = re.compile(r"""(?<=[;\t\r\n])(?='*"*[-=+@])""")
+_INNER_ESCAPE = re.compile(r"""(?<=[;\t\r\n])'(?='*"*[-=+@])""")
 
 _POINTED = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _WHOLE_NUMBERS = [
@@ -48,12 +51,14 @@ class Flaw:
 
 def escaped(text: str) -> str:
     """Text that no spreadsheet takes for a formula, and that `text` reads back whole."""
+    text = _INNER_FORMULA.sub("'", text)
     is_formula = unicodedata.normalize("NFKC", text[:1]).startswith(_FORMULA_STARTS)
     return f"'{text}" if is_formula or text != text.strip() or _RUINED.fullmatch(text) else text
 
 
 def text(cell: Any) -> str:
     if isinstance(cell, str):
+        cell = _INNER_ESCAPE.sub("", cell)
         if cell.lstrip().startswith("'"):
             return cell.lstrip()[1:]
         if _RUINED.fullmatch(cell := cell.strip()):
@@ -65,15 +70,21 @@ def text(cell: Any) -> str:
     raise _refusal(_("%s may not be what was typed. Format the column as text."), cell)
 
 
-def quantity(cell: Any, separator: str) -> int:
+def may_have_decimal_commas(column: Iterable[Any], separator: str) -> bool:
+    """Semicolons go with them. Among tabs, some programs give every quantity three decimals."""
+    return separator == ";" or (
+        separator == "\t" and all(cell.strip().endswith(",000") for cell in column)
+    )
+
+
+def quantity(cell: Any, may_be_decimal: bool) -> int:
     if _is_whole(cell):
         return int(cell)
     if not isinstance(cell, str):
         raise _refusal(_("%s is not a whole number."), cell)
     if not (cell := unicodedata.normalize("NFKC", cell).strip().removeprefix("'")):
         raise InvalidInput(_("The quantity is missing."))
-    # Semicolons go with a decimal comma.
-    if _POINTED.fullmatch(cell) or (separator == ";" and re.fullmatch(r"[1-9]\d{0,2},000", cell)):
+    if _POINTED.fullmatch(cell) or (may_be_decimal and re.fullmatch(r"[1-9]\d{0,2},000", cell)):
         raise _refusal(_("%s may have thousands or decimals. Write it in digits alone."), cell)
     for pattern in _WHOLE_NUMBERS if len(cell) < 100 else ():
         if match := pattern.fullmatch(cell):
@@ -85,14 +96,25 @@ class Dates:
     """Reads a column of dates. One such as 31/01/2030 settles the order of the others."""
 
     def __init__(self, column: Iterable[Any]) -> None:
-        self._readings = {cell: _readings(cell) for cell in set(column) if isinstance(cell, str)}
+        column = set(column)
+        self._readings = {cell: _readings(cell) for cell in column if isinstance(cell, str)}
         certain = [found for found in self._readings.values() if len(found) == 1]
         self._orders = set().union(*certain) - {""}
+        # Excel reads 03/04/2030 in its own order, and leaves as text what it then cannot read.
+        self._may_be_swapped = bool(self._orders) and all(
+            cell.day <= 12 for cell in column if isinstance(cell, datetime.date)
+        )
 
     def read(self, cell: Any) -> datetime.date | None:
         if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
-            return cell.date()
+            cell = cell.date()
         if type(cell) is datetime.date:
+            if self._may_be_swapped and cell.day != cell.month:
+                problem = _(
+                    "%s may have its day and month swapped, as other dates were left as text. "
+                    "Write those as 2030-05-17, and check this one."
+                )
+                raise _refusal(problem, cell)
             return cell
         if isinstance(cell, str) and not cell.strip():
             return None

@@ -49,7 +49,7 @@ _COLUMNS: dict[type[Model], dict[str, Any]] = {
 
 def as_csv(rows: QuerySet[Any], zone: datetime.tzinfo) -> Iterator[str]:
     """Oldest first, with times in this zone. Rows that are added meanwhile are left out."""
-    columns = _COLUMNS[rows.model]
+    columns = _COLUMNS[rows.model._meta.concrete_model]
     yield _written([columns], zone)
     # Pages, because MySQL's driver and a pooled PostgreSQL would fetch a whole result at once.
     end = rows.model._default_manager.using(rows.db).aggregate(last=Max("pk"))["last"] or 0

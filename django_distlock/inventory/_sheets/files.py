@@ -18,6 +18,9 @@ MAX_BYTES = 30_000_000
 MAX_UNPACKED_BYTES = 100_000_000
 
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref="([A-Z]{1,3})(\d{1,7}):[A-Z]+(\d{1,7})"')
+_UNCALCULATED = re.compile(
+    rb'<c r="([A-Z]{1,3})(\d{1,7})"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
+)
 
 Row = list[Any] | Flaw
 
@@ -27,6 +30,8 @@ class Table(NamedTuple):
     rows: Iterator[Row]
     separator: str = ""
     """Empty for a worksheet."""
+    has_code_page: bool = False
+    """Whether it was read as Windows-1252, which its bytes cannot tell from other code pages."""
 
 
 def tables(data: bytes) -> list[Table]:
@@ -53,7 +58,8 @@ def _texts(data: bytes) -> list[Table]:
     is_known = str(decoded.original_encoding).startswith(("utf", "cp1252"))
     if text is None or not is_known or decoded.contains_replacement_characters:
         raise InvalidInput(_("The file's encoding is unknown. Save it as xlsx or as CSV UTF-8."))
-    return [Table("", _records(text, separator), separator) for separator in ",;\t"]
+    has_code_page = decoded.original_encoding == "cp1252"
+    return [Table("", _records(text, each), each, has_code_page) for each in ",;\t"]
 
 
 def _records(text: str, separator: str) -> Iterator[Row]:
@@ -89,19 +95,25 @@ def _rows(sheet: Any) -> Iterator[Row]:
 
     with _reading_a_workbook():
         sheet.reset_dimensions()  # Some programs declare too few rows.
-        # A cell that is merged with the one above reads as empty, and a streamed sheet hides that.
-        merges: dict[int, dict[int, int]] = {}
-        for column, top, bottom in _MERGED.findall(sheet._get_source().read()):
+        # Both of these read as empty cells, and a streamed sheet does not tell them apart.
+        source = sheet._get_source().read()
+        merge = Flaw(_("It is merged with the cell above. Give each row its own."))
+        formula = Flaw(_("Its formula has no value yet. Open the workbook and save it."))
+        spans = [(c, int(top) + 1, int(end), merge) for c, top, end in _MERGED.findall(source)]
+        spans += [(c, int(row), int(row), formula) for c, row in _UNCALCULATED.findall(source)]
+        starts: dict[int, dict[int, tuple[int, Flaw]]] = {}
+        for column, first, last, flaw in spans:
             index = column_index_from_string(column.decode()) - 1
-            merges.setdefault(int(top), {})[index] = int(bottom)
-        merged: dict[int, int] = {}
+            if first <= last:
+                starts.setdefault(first, {})[index] = last, flaw
+        flaws: dict[int, tuple[int, Flaw]] = {}
         for number, row in enumerate(sheet.iter_rows(), start=1):
             cells = [_value(cell) for cell in row]
-            merged = {index: bottom for index, bottom in merged.items() if bottom >= number}
-            for index in merged:
+            flaws = {index: span for index, span in flaws.items() if span[0] >= number}
+            flaws |= starts.get(number, {})
+            for index, (_last, flaw) in flaws.items():
                 cells += [""] * (index + 1 - len(cells))
-                cells[index] = Flaw(_("It is merged with the cell above. Give each row its own."))
-            merged |= merges.get(number, {})
+                cells[index] = flaw
             yield cells
 
 

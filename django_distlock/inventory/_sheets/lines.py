@@ -49,8 +49,8 @@ class _Header(NamedTuple):
     width: int
 
 
-def read(data: bytes, store: str, report: Report) -> tuple[list[Line], list[Problem]]:
-    """The good rows and the bad. A file that cannot be read at all raises `InvalidInput`."""
+def read(data: bytes, store: str, report: Report) -> tuple[list[Line], list[Problem], files.Table]:
+    """The good rows, the bad, and their table. A file that cannot be read raises `InvalidInput`."""
     header = _only_header(files.tables(data))
     problems: list[Problem] = []
     rows: list[tuple[int, dict[str, Any]]] = []
@@ -67,11 +67,13 @@ def read(data: bytes, store: str, report: Report) -> tuple[list[Line], list[Prob
         raise InvalidInput(_("There are no rows below the header."))
 
     dates = cells.Dates(row.get("date", "") for number, row in rows)
+    quantities = [row.get("quantity", "") for number, row in rows]
+    is_decimal = cells.may_have_decimal_commas(quantities, header.table.separator)
     readers: dict[str, Callable[[Any], Any]] = {
         "sku": lambda cell: _input.text(cells.text(cell), "SKU"),
         "store": lambda cell: _input.store(cells.text(cell) or store),
         "date": lambda cell: _input.date(dates.read(cell)),
-        "quantity": lambda cell: _units(cells.quantity(cell, header.table.separator)),
+        "quantity": lambda cell: _units(cells.quantity(cell, is_decimal)),
     }
     lines = []
     for number, row in rows:
@@ -84,7 +86,7 @@ def read(data: bytes, store: str, report: Report) -> tuple[list[Line], list[Prob
                 problems.append(Problem(number, str(error), cell))
         if len(values) == len(readers):
             lines.append(Line(number, Name(*values[:3]), values[3]))
-    return lines, problems
+    return lines, problems, header.table
 
 
 def _only_header(tables: list[files.Table]) -> _Header:

@@ -1,9 +1,7 @@
 """Check a sheet against the stock, and record it as one count or one delivery."""
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,13 +10,11 @@ from django.utils.translation import gettext as _
 
 from django_distlock.inventory import _counts, _holds, _input, _items, _room, _stock
 from django_distlock.inventory._items import Name, on_hand
-from django_distlock.inventory._sheets import lines
+from django_distlock.inventory._sheets import lines, slips
 from django_distlock.inventory._sheets.lines import Line, Problem, Report
 from django_distlock.inventory._transactions import run
 from django_distlock.inventory.exceptions import InvalidInput
 from django_distlock.inventory.models import Inventory
-
-_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum|summe|gesamt|totaal|totale", re.IGNORECASE)
 
 
 class BadRows(InvalidInput):
@@ -64,14 +60,14 @@ class Load:
 
     def plan(self, data: bytes, store: str) -> Plan:
         """It locks and writes nothing. `store` is for the rows that name none."""
-        good, problems = lines.read(data, _input.store(store), self.report)
+        good, problems, table = lines.read(data, _input.store(store), self.report)
         self.report(_("Checking the rows"))
         rows, units = self._totals(good, problems)
         items = _items.find(connections[self.using], units)
         after, refusals = self._review(items, units)
         new = [name for name in units if name not in items]
+        refusals |= slips.among(new, table, self.using)
         problems += (Problem(rows[name], cause) for name, cause in refusals.items())
-        problems += (Problem(rows[name], cause) for name, cause in self._mistaken(new))
         if problems:
             raise BadRows(problems)
         changes = [Change(name, None, units[name]) for name in new]
@@ -131,31 +127,3 @@ class Load:
             {Name.of(stock[key]): each for key, each in after.items()},
             {Name.of(stock[key]): str(refusal) for key, refusal in refusals.items()},
         )
-
-    def _mistaken(self, new: list[Name]) -> Iterator[tuple[Name, str]]:
-        """The new items that are more likely a slip, or a spreadsheet's doing."""
-        for name in new:
-            if _TOTAL.fullmatch(name.sku):
-                yield name, _("%r looks like a total, not a SKU. Remove the row.") % name.sku
-        for field in ("sku", "store") if new else ():
-            stock = Inventory.objects.using(self.using)
-            known = set(stock.values_list(field, flat=True).distinct())
-            alike = {_folded(text): text for text in sorted(known, key=len)}
-            for name in new:
-                text = getattr(name, field)
-                twin = alike.get(_folded(text), "")
-                # Zeros get lost, but are not added.
-                if text and twin and text not in known and _zeros(twin) >= _zeros(text):
-                    cause = _(
-                        "There is no %(text)r, but there is %(twin)r. Correct the row, "
-                        "or create the item with a restock first."
-                    )
-                    yield name, cause % {"text": text, "twin": twin}
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).lstrip("0")
-
-
-def _zeros(text: str) -> int:
-    return len(text) - len(text.lstrip("0"))

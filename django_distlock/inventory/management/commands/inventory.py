@@ -96,14 +96,13 @@ class Command(BaseCommand):
         load = Load(using, _input.note(reference, reason), restock, _time(at), self._show_progress)
         try:
             plan = load.plan(data, store or "")
-            if not dry_run:
-                load.record(plan)
+            is_loaded = not dry_run and load.record(plan)
         finally:
             self._show_progress("")
         for name, before, after in plan.changes if dry_run else ():
             change = f"{name}: {'new' if before is None else before} -> {after}"
             self.stdout.write(_printable(change))
-        return f"{'Nothing was loaded' if dry_run else 'Loaded'}. {plan}"
+        return f"{'Loaded' if is_loaded else 'Nothing was loaded'}. {plan}"
 
     def _show_progress(self, text: str) -> None:
         if self._shows_progress:
