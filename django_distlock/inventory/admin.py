@@ -245,10 +245,9 @@ class InventoryAdmin(_ReadOnlyAdmin):
         return HttpResponseRedirect(f"{url}?{query.urlencode()}" if query else url)
 
     def _render(self, request: HttpRequest, page: str, form: Any, **more: Any) -> HttpResponse:
-        fieldsets: Any = [(None, {"fields": list(form.fields)})]
+        fieldsets: Any = [(None, {"fields": [field.name for field in form.visible_fields()]})]
         context = {
             **self.admin_site.each_context(request),
-            "original": form.verb,
             "opts": self.opts,
             "is_popup": "_popup" in request.GET,
             "has_view_permission": self.has_view_permission(request),

@@ -171,6 +171,12 @@ class TestUploads:
             self.send(boss, dict(re.findall(r'"hidden" name="(\w+)" value="([^"]*)"', page)))
         assert counters(mug) == (6, 0, 0)
 
+    def test_the_preview_tells_of_what_has_moved_since_the_page_was_opened(self, boss, mug):
+        values, sheet = opened(boss, self.URL) | {"reference": "c"}, "sku,qty\nMUG,15"
+        assert "have moved" not in self.send(boss, values, sheet).text
+        ledger.restock("MUG", 5)
+        assert "moved since you opened this page: 1." in self.send(boss, values, sheet).text
+
     def test_a_file_too_large_to_carry_is_chosen_again(self, boss, mug, settings):
         settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 10_000
         before, values = everything(), opened(boss, self.URL) | {"reference": "c"}

@@ -38,6 +38,8 @@ class Plan(NamedTuple):
     units: dict[Name, int]
     changes: list[Change]
     repeats: int
+    moved: int
+    """How many items end up with other units than were counted, as they have moved since."""
 
     def __str__(self) -> str:
         new = sum(change.before is None for change in self.changes)
@@ -74,7 +76,8 @@ class Load:
         changes += (Change(name, on_hand(items[name]), each) for name, each in after.items())
         changes = [change for change in changes if change.before != change.after]
         changes.sort(key=lambda change: rows[change.name])
-        return Plan(units, changes, len(items) - len(after))
+        moved = 0 if self.is_delivery else sum(after[name] != units[name] for name in after)
+        return Plan(units, changes, len(items) - len(after), moved)
 
     def record(self, plan: Plan) -> bool:
         """All or nothing, and checked again under the locks. False if it was all a repeat."""

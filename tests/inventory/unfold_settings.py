@@ -1,0 +1,3 @@
+from tests.editing.settings import *  # noqa: F403
+
+INSTALLED_APPS += ["django_distlock.inventory"]  # noqa: F405
