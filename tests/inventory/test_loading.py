@@ -231,6 +231,17 @@ class TestFiles:
         said = refusal(workbook([HEADER, ["A", "=F1", None, 1], ["=F2", None, None, "=F3"]]))
         assert [f"{cell}: Its formula" in said for cell in ("B2", "A3", "D3")] == [True] * 3
 
+    def test_a_number_that_is_shown_as_a_code(self, load, refusal):
+        def formatted(cell, pattern):
+            def edit(sheet):
+                sheet[cell].number_format = pattern
+
+            return workbook([HEADER, [7, "", None, 5]], edit=edit)
+
+        assert "A2: It holds 7, but shows other text" in refusal(formatted("A2", '"SKU-"000'))
+        load(formatted("D2", "#,##0.00"))
+        assert shelves() == {"7": 5}
+
     def test_dates_that_excel_has_read_only_in_part(self, load, refusal):
         rows = [HEADER, ["A", "", datetime.date(2030, 3, 4), 1], ["A", "", "31/01/2030", 1]]
         assert "C2: '2030-03-04' may have its day and month swapped" in refusal(workbook(rows))

@@ -21,6 +21,7 @@ _MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref="([A-Z]{1,3})(\d{1,7}):[A-Z]+(
 _UNCALCULATED = re.compile(
     rb'<c r="([A-Z]{1,3})(\d{1,7})"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>'
 )
+_CODE_FORMAT = re.compile(r"[^.,\[]*00")  # Such as "SKU-"000, and not 0.00 or #,000.
 
 Row = list[Any] | Flaw
 
@@ -123,6 +124,8 @@ def _value(cell: Any) -> Any:
     if type(cell.value) is int and set(zeros := cell.number_format) == {"0"}:
         is_padded = len(digits := str(cell.value)) < len(zeros)
         return digits.zfill(len(zeros)) if is_padded else cell.value
+    if type(cell.value) is int and _CODE_FORMAT.match(cell.number_format):
+        return Flaw(_("It holds %s, but shows other text. Type that as text.") % cell.value)
     return cell.value
 
 
