@@ -54,6 +54,8 @@ def seconds_to_load(path, reference):
 def loading(sheets, rounds):
     """The best time of each size: for new items from CSV, then for their recount from xlsx."""
     times = {(kind, size): [] for kind in ("csv", "xlsx") for size in ROWS}
+    for kind in ("csv", "xlsx"):  # A first load also imports and compiles, which would flatter.
+        seconds_to_load(sheets[kind, ROWS[0]], kind)
     for _ in range(rounds):
         for size in ROWS:
             start_afresh()
@@ -97,7 +99,7 @@ def exporting():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--database", choices=DATABASE_SERVERS, help="only this one (default: all)")
-    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=2)
+    parser.add_argument("--rounds", type=int, choices=range(1, 10), default=1)
     options = parser.parse_args()
     loads, exports = [], []
     with tempfile.TemporaryDirectory() as folder:

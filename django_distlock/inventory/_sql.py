@@ -47,10 +47,10 @@ _HELD_UNITS = "quantity * CASE kind {} END".format(
 )
 
 
-def batches(values: Iterable[T]) -> Iterator[list[T]]:
+def batches(values: Iterable[T], at_most: int = MAX_LINES) -> Iterator[list[T]]:
     """As many at a time as one statement takes. Only a sheet has more."""
     rest = iter(values)
-    while batch := list(islice(rest, MAX_LINES)):
+    while batch := list(islice(rest, min(at_most, MAX_LINES))):
         yield batch
 
 

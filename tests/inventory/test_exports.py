@@ -57,11 +57,16 @@ def test_the_stock_loads_again_unchanged_and_no_cell_is_a_formula(database, tmp_
 
 
 @only_on("sqlite")
-def test_an_export_is_utf_8_whatever_the_locale(database):
+def test_an_ascii_locale_spoils_neither_an_export_nor_a_dry_run(database, tmp_path):
     ledger.restock("€🍺", 1)
     output = io.TextIOWrapper(io.BytesIO(), encoding="ascii", newline="\r\n")
     call_command("inventory", "export", "stock", stdout=output)
     assert output.buffer.getvalue().endswith("used\r\n€🍺,,,1,1,0,0\r\n".encode())
+
+    (sheet := tmp_path / "stock.csv").write_bytes("sku,qty\n€,2".encode())
+    call_command("inventory", "load", sheet, "--dry-run", reference="r", stdout=output)
+    output.flush()
+    assert rb"\u20ac: new -> 2" in output.buffer.getvalue()
 
 
 def test_the_logs_changes_sum_to_the_counters(mug, cap):

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from django.utils.translation import gettext as _
@@ -17,6 +18,7 @@ _DIGITS_IN_A_SPREADSHEET = 15
 
 # What a spreadsheet leaves of a long number, or of a formula that failed.
 _RUINED = re.compile(r"\d[.,]\d+E\+\d+|\dE\+\d\d|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)")
+_TEXT_FORMULA = re.compile(r'="[^"]*"')
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 # A spreadsheet that splits at semicolons or tabs starts a cell here too, in spite of any quotes.
 _INNER_FORMULA = re.compile(r"""(?<=[;\t\r\n])(?='*"*[-=+@])""")
@@ -49,6 +51,7 @@ class Flaw:
     cause: str
 
 
+@lru_cache(maxsize=4096)  # A log repeats most of its text.
 def escaped(text: str) -> str:
     """Text that no spreadsheet takes for a formula, and that `text` reads back whole."""
     text = _INNER_FORMULA.sub("'", text)
@@ -58,13 +61,13 @@ def escaped(text: str) -> str:
 
 def text(cell: Any) -> str:
     if isinstance(cell, str):
-        cell = _INNER_ESCAPE.sub("", cell)
-        if cell.lstrip().startswith("'"):
-            return cell.lstrip()[1:]
-        if _RUINED.fullmatch(cell := cell.strip()):
-            raise _refusal(_("%s is not what was typed. Format the column as text."), cell)
+        typed = _INNER_ESCAPE.sub("", cell).lstrip()
+        if typed.startswith("'"):
+            return typed[1:]
+        if _RUINED.fullmatch(typed := typed.rstrip()):
+            raise _refusal(_("%s is not what was typed. Format the column as text."), typed)
         # As some programs keep leading zeros.
-        return str(cell[2:-1] if re.fullmatch(r'="[^"]*"', cell) else cell)
+        return typed[2:-1] if _TEXT_FORMULA.fullmatch(typed) else typed
     if _is_whole(cell) and abs(cell) < 10**_DIGITS_IN_A_SPREADSHEET:
         return str(int(cell))
     raise _refusal(_("%s may not be what was typed. Format the column as text."), cell)

@@ -69,11 +69,14 @@ def read(data: bytes, store: str, report: Report) -> tuple[list[Line], list[Prob
     dates = cells.Dates(row.get("date", "") for number, row in rows)
     quantities = [row.get("quantity", "") for number, row in rows]
     is_decimal = cells.may_have_decimal_commas(quantities, header.table.separator)
+    this_row = _("this row")
     readers: dict[str, Callable[[Any], Any]] = {
         "sku": lambda cell: _input.text(cells.text(cell), "SKU"),
         "store": lambda cell: _input.store(cells.text(cell) or store),
         "date": lambda cell: _input.date(dates.read(cell)),
-        "quantity": lambda cell: _units(cells.quantity(cell, is_decimal)),
+        "quantity": lambda cell: _input.quantity(
+            cells.quantity(cell, is_decimal), this_row, may_be_zero=True
+        ),
     }
     lines = []
     for number, row in rows:
@@ -140,10 +143,6 @@ def _is_shifted(row: list[str], header: _Header) -> bool:
         return False
     after_quantity = row[header.columns["quantity"] + 1]
     return any(map(str.strip, row[header.width :])) or bool(re.fullmatch(r"\d{3}", after_quantity))
-
-
-def _units(number: int) -> int:
-    return _input.quantity(number, _("this row"), may_be_zero=True)
 
 
 def _plain(heading: Any) -> str:

@@ -1,4 +1,7 @@
 import datetime
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.conf import settings
@@ -68,7 +71,7 @@ class Command(BaseCommand):
     def _audit(self, using: str) -> str:
         drifts = ledger.audit(using=using)
         for drift in drifts:
-            self.stdout.write(_printable(str(drift)))
+            self._say(str(drift))
         if drifts:
             raise CommandError(f"Counters that disagree with the log: {len(drifts)}.")
         return "The counters agree with the log."
@@ -95,14 +98,18 @@ class Command(BaseCommand):
             raise CommandError(f"Cannot read {path}: {error.strerror}.") from error
         load = Load(using, _input.note(reference, reason), restock, _time(at), self._show_progress)
         try:
-            plan = load.plan(data, store or "")
-            is_loaded = not dry_run and load.record(plan)
+            with _collector_paused():
+                plan = load.plan(data, store or "")
+                is_loaded = not dry_run and load.record(plan)
         finally:
             self._show_progress("")
         for name, before, after in plan.changes if dry_run else ():
-            change = f"{name}: {'new' if before is None else before} -> {after}"
-            self.stdout.write(_printable(change))
+            self._say(f"{name}: {'new' if before is None else before} -> {after}")
         return f"{'Loaded' if is_loaded else 'Nothing was loaded'}. {plan}"
+
+    def _say(self, text: str) -> None:
+        encoding = getattr(self.stdout, "encoding", None) or "utf-8"
+        self.stdout.write(_printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
     def _show_progress(self, text: str) -> None:
         if self._shows_progress:
@@ -122,6 +129,18 @@ class Command(BaseCommand):
                 self.stdout.buffer.write(text.encode())
             else:
                 self.stdout.write(text, ending="")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would search a large sheet's rows again and again, for a fifth of the time."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 def _time(given: object) -> datetime.datetime | None:
