@@ -47,11 +47,16 @@ _HELD_UNITS = "quantity * CASE kind {} END".format(
 )
 
 
-def batches(values: Iterable[T], at_most: int = MAX_LINES) -> Iterator[list[T]]:
+def batches(values: Iterable[T], size: int | None = None) -> Iterator[list[T]]:
     """As many at a time as one statement takes. Only a sheet has more."""
     rest = iter(values)
-    while batch := list(islice(rest, min(at_most, MAX_LINES))):
+    while batch := list(islice(rest, size or MAX_LINES)):
         yield batch
+
+
+def batches_to_post(db: BaseDatabaseWrapper, keys: Iterable[int]) -> Iterator[list[int]]:
+    """SQLite takes quadratic time to compile a statement's amounts."""
+    return batches(keys, min(1000, MAX_LINES) if db.vendor == "sqlite" else None)
 
 
 def among(keys: Iterable[int]) -> RawSQL:

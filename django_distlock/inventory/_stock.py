@@ -17,9 +17,6 @@ from django_distlock.inventory.models import Inventory, InventoryOperation
 
 Kind = InventoryOperation.Kind
 
-_LINES_TO_POST = 1000
-"""In one statement. SQLite takes quadratic time to compile their amounts."""
-
 Progress = Callable[[int], None]
 """Hears how many lines are done."""
 
@@ -92,7 +89,7 @@ class Step:
             self._require_available(items, lambda item: -lines[item.pk])
         self._room.make(items, lambda item: -lines[item.pk])
         done = 0
-        for keys in _sql.batches(sorted(lines), _LINES_TO_POST):
+        for keys in _sql.batches_to_post(self._db, sorted(lines)):
             batch = {key: lines[key] for key in keys}
             require(_sql.post(self._db, self._kind, batch, None, self._note, counted, counted_at))
             if self._progress:
