@@ -79,7 +79,7 @@ class Record:
         self._digests = [digest_of(self._tenant, kind, each) for each in keys]
         self._copies: list[str] = []
         self._rows = OnceRecord.objects.using(rules.using)
-        self._has_expired = False
+        self._has_expired = self._is_nested = False
         # Without SCOPE, nothing else keeps one tenant from waiting for another.
         prefix = kind if self._tenant == current_scope() else f"{kind}:{self._tenant}"
         self._names = final_names(sorted(name_of(f"{prefix}:{each}") for each in keys), scoped=True)
@@ -92,6 +92,7 @@ class Record:
             )
         if (stored := self._read()) is not None:  # So a repeat needs no lock, and no store.
             return stored
+        self._is_nested = not transaction.get_autocommit(self._rules.using)
         options = replace(self._rules.lock, note=note[:LONGEST_NOTE])
         with AdapterLock(self._names, options, site):
             return self._read_or_run_under_lock(work)
@@ -137,7 +138,7 @@ class Record:
         try:
             self._write(result)
         except DatabaseError as error:
-            if not _is_rivalry(error):
+            if not _is_rivalry(error, self._is_nested):
                 raise
             raise LockLost(self._names[0]) from error
 
@@ -153,11 +154,12 @@ class Record:
             self._rows.bulk_create([OnceRecord(digest=copy, **values)], ignore_conflicts=True)
 
 
-def _is_rivalry(error: DatabaseError) -> bool:
+def _is_rivalry(error: DatabaseError, is_nested: bool) -> bool:
     """Whether another caller has stored the record, or the database let it go first."""
+    if error.args[:1] in _MYSQL_CONFLICTS:
+        return not is_nested  # It undoes an outer transaction too, which LockLost never does.
     sqlstate = getattr(error.__cause__, "sqlstate", getattr(error.__cause__, "pgcode", None))
-    is_conflict = sqlstate in _POSTGRESQL_CONFLICTS or error.args[:1] in _MYSQL_CONFLICTS
-    return is_conflict or isinstance(error, IntegrityError)
+    return sqlstate in _POSTGRESQL_CONFLICTS or isinstance(error, IntegrityError)
 
 
 def _require_room(result: str, using: str) -> None:

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
-from django.db import connection, transaction
+from django.db import DatabaseError, connection, transaction
 from django.test import Client
 
 from django_distlock import LockLost
@@ -59,6 +59,26 @@ def test_idempotent():
     race(post, post, check=check, pauses=True, switches=SWITCHES)
 
 
+def rival(row):
+    with transaction.atomic():
+        Job.objects.bulk_create(Job() for _ in range(20))  # InnoDB ends the lighter one.
+        OnceRecord.objects.filter(pk=row["digest"]).delete()
+        OnceRecord.objects.create(**row)
+        deposit()
+
+
+def deposit_once():
+    record = Record("once", "key", Rules(60, None, None))
+    record.copy_to(["copy"])
+    with pytest.raises((LockLost, DatabaseError)) as lost:
+        record.read_or_run(lambda: deposit() or "1", "here")
+    return lost.value
+
+
+def expired_row(key):
+    return {"digest": digest_of("", "once", key), "result": "0", "expires_at": LONG_AGO}
+
+
 @on_servers
 @pytest.mark.parametrize(
     ("contested", "has_expired"), [("key", False), ("key", True), ("copy", False), ("copy", True)]
@@ -66,23 +86,9 @@ def test_idempotent():
 def test_a_deadlock_over_a_record_is_a_lost_lock(contested, has_expired):
     """Whether it meets the rival on inserting its record or a copy, or on deleting an old one."""
     Account.objects.create(pk=1)
-    row = {"digest": digest_of("", "once", contested), "result": "0", "expires_at": LONG_AGO}
+    row = expired_row(contested)
     if has_expired:
         OnceRecord.objects.create(**row)
-
-    def rival():
-        with transaction.atomic():
-            Job.objects.bulk_create(Job() for _ in range(20))  # InnoDB ends the lighter one.
-            OnceRecord.objects.filter(pk=row["digest"]).delete()
-            OnceRecord.objects.create(**row)
-            deposit()
-
-    def work():
-        record = Record("once", "key", Rules(60, None, None))
-        record.copy_to(["copy"])
-        with pytest.raises(LockLost) as lost:
-            record.read_or_run(lambda: deposit() or "1", "here")
-        return lost.value
 
     def check(results):
         assert results[1].rolled_back
@@ -91,4 +97,25 @@ def test_a_deadlock_over_a_record_is_a_lost_lock(contested, has_expired):
 
     # The work has updated the account, the rival has the record, and each wants the other's.
     stamp = 2 if connection.vendor == "mysql" else 1
-    race(rival, work, check=check, order=f"B{stamp + 5} A5")
+    race(lambda: rival(row), deposit_once, check=check, order=f"B{stamp + 5} A5")
+
+
+@only_on("mariadb")
+def test_a_deadlock_that_undoes_an_outer_transaction_is_no_mere_lost_lock():
+    """A caller that handles `LockLost` would go on as if its earlier writes were still there."""
+    Account.objects.create(pk=1)
+
+    def outer():
+        with transaction.atomic():
+            Account.objects.create(pk=2)
+            error = deposit_once()
+            with pytest.raises(transaction.TransactionManagementError):
+                Account.objects.create(pk=3)
+        return error
+
+    def check(results):
+        assert isinstance(results[1], DatabaseError)
+        assert "deadlock" in str(results[1]).lower()
+        assert balances() == [10]
+
+    race(lambda: rival(expired_row("key")), outer, check=check, order="B8 A5")
