@@ -47,7 +47,8 @@ def measure(caller):
 def main():
     rows = []
     for name, server in SERVERS.items():
-        with server() as running, use_database(running.settings):
+        with server() as running, use_database(running.settings) as connection:
+            connection.settings_dict["TEST"]["NAME"] = running.settings["NAME"]
             create_tables()
             Account.objects.create()
             rows.append([name, measure(unlocked), measure(fenced)])

@@ -28,7 +28,7 @@ class Scheduled(Protocol):
 
     def take_turn(self, is_ready: Callable[[], bool] = ...) -> None: ...
 
-    def tell(self, action: str, lock: str = "") -> None: ...
+    def tell(self, action: str, name: str = "") -> None: ...
 
 
 class SteppedLocks(Clock):
@@ -65,7 +65,7 @@ class SteppedLocks(Clock):
         for grant in self.held_by(caller):
             grant.mark_lost()
             ask(op.Release(grant.name, grant.owner))
-            caller.tell("is paused until it loses", grant.name)
+            caller.tell("is paused until it loses the lock", grant.name)
 
     def pass_time(self, callers: Sequence[Scheduled], until: Callable[[], object]) -> bool:
         """As for a cool-down or a rate. False if these callers only wait for each other."""
@@ -113,7 +113,7 @@ class SteppedLocks(Clock):
             if getattr(reply, "has_queued", False):
                 self._asked[caller] = operation
             for name in getattr(operation, "names", None) or [getattr(operation, "name", "")]:
-                caller.tell(_verb(operation, reply), name)
+                caller.tell(f"{_verb(operation, reply)} the lock", name)
         return replies
 
 

@@ -29,7 +29,7 @@ class _Reported(dict[tuple[object, ...], object]):
 def log_once(model: type[Model], violation: LockError) -> None:
     if not logger.isEnabledFor(logging.WARNING):
         return
-    site = next(filter(_is_site, _callers()), sys._getframe())
+    site = next(filter(_is_site, call_chain()), sys._getframe())
     file, line = site.f_code.co_filename, site.f_lineno
     fields = {"model": model._meta.label_lower, "kind": type(violation).__name__}
     mine = object()
@@ -43,7 +43,7 @@ def log_once(model: type[Model], violation: LockError) -> None:
     )
 
 
-def _callers() -> Iterator[FrameType]:
+def call_chain() -> Iterator[FrameType]:
     """Innermost first. Under ``asave()``, they go on in the task that awaits this thread."""
     frames = frames_from(sys._getframe())
     yield from takewhile(lambda frame: not is_in(frame, "asgiref"), frames)

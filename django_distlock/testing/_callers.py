@@ -1,24 +1,19 @@
-"""A caller's thread, which stops ahead of each step, and the patches that make it stop."""
+"""A caller's thread, which stops ahead of each step."""
 
 import ctypes
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial, partialmethod
 from typing import Any, NoReturn
-from unittest.mock import patch
 
-from django.core.signals import got_request_exception
 from django.db import DEFAULT_DB_ALIAS, OperationalError, connections
-from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
-from django.db.backends.utils import CursorWrapper
-from django.test.signals import template_rendered
 
-from django_distlock._support.sites import frames_from, is_in, is_standard, users_site
+from django_distlock._support.fresh_reads import FreshReads
+from django_distlock._support.sites import is_in, is_standard, users_site
+from django_distlock.orm._log import call_chain
 from django_distlock.testing._databases import Databases
 from django_distlock.testing._errors import RaceError
 
@@ -27,7 +22,6 @@ _NO_STEP = re.compile(r"\s*(SAVEPOINT|RELEASE|SET|PRAGMA|SELECT\s+(@@|VERSION\(\
 _UNWINDING = 2.0
 
 _here = threading.local()
-_stages: list["Stage"] = []
 
 
 class _Dismissed(BaseException):
@@ -38,10 +32,11 @@ class _Dismissed(BaseException):
 class Step:
     caller: str
     action: str
-    lock: str
+    name: str  # Of a lock or a key in a cache.
     site: str
     database: str = DEFAULT_DB_ALIAS
     has_waited: bool = False
+    has_failed: bool = False
 
 
 @dataclass
@@ -55,11 +50,11 @@ class Stage:
     refusal: RaceError | None = None
     is_over: bool = False
 
-    def __enter__(self) -> None:
-        _stages.append(self)
-
-    def __exit__(self, *exc_info: object) -> None:
-        _stages.remove(self)
+    def caller_here(self, used: str) -> "Caller | None":
+        """None on the test's own thread."""
+        if not (caller := current_caller()) and threading.current_thread() is not self.scheduler:
+            self.refuse_thread(f"uses {used} from another thread or a task")
+        return caller
 
     def refuse_thread(self, deed: str = "uses a lock from another thread or a task") -> NoReturn:
         """It is noted too, since the code under test may swallow it."""
@@ -68,6 +63,13 @@ class Stage:
             "synchronous in this test, or pass it as a caller of its own."
         )
         raise self.refusal
+
+    def watch(self, connection: Any) -> None:
+        try:
+            self.databases.watch(connection)
+        except RaceError as error:
+            self.refusal = error
+            raise
 
     def clear(self, callers: list["Caller"]) -> None:
         """End the callers that have not ended, so that nothing holds up the restoring."""
@@ -130,12 +132,12 @@ class Caller:
 
     def take_turn(self, is_ready: Callable[[], bool] = lambda: True) -> None:
         if not self.stage.is_over:
-            self.site, self.is_ready = users_site(sys._getframe()), is_ready
+            self.site, self.is_ready = _site(), is_ready
             self._park()
 
-    def tell(self, action: str, lock: str = "", database: str = DEFAULT_DB_ALIAS) -> None:
+    def tell(self, action: str, name: str = "", database: str = DEFAULT_DB_ALIAS) -> None:
         if not self.stage.is_over:
-            self.step = Step(self.letter, action, lock, self.site, database)
+            self.step = Step(self.letter, action, name, self.site, database)
             self.stage.steps.append(self.step)
 
     def send(self, connection: Any, sql: str, send: Callable[[], Any]) -> Any:
@@ -143,10 +145,10 @@ class Caller:
             if sql.startswith("ROLLBACK"):
                 return send()
             raise _Dismissed
-        if _NO_STEP.match(sql):
+        if _NO_STEP.match(sql) or self.stage.databases.is_own(connection):
             return send()
         databases = self.stage.databases
-        databases.watch(connection)
+        self.stage.watch(connection)
         self.take_turn()
         while True:
             self.tell(sql, database=connection.alias)
@@ -161,13 +163,16 @@ class Caller:
                     raise
                 if not databases.has_sqlite_rival(connection):
                     raise
-            self.step.has_waited = True
+            self.step.has_waited, self.step.has_failed = True, False
             self.take_turn(lambda: not databases.has_sqlite_rival(connection))
 
     def _send(self, connection: Any, send: Callable[[], Any]) -> Any:
         self.sending = connection
         try:
             return send()
+        except Exception:
+            self.step.has_failed = not self.stage.is_over
+            raise
         finally:
             with self.stage.changed:
                 self.sending, must_stop = None, self.was_blocked
@@ -185,7 +190,7 @@ class Caller:
 
     def _run(self, function: Callable[[], Any]) -> None:
         _here.caller = self
-        with suppress(_Dismissed):
+        with suppress(_Dismissed), FreshReads():  # A query cache would outlive the order.
             for connection in self._connections:
                 connections[connection.alias] = connection
             try:
@@ -203,64 +208,8 @@ def current_caller() -> Caller | None:
     return getattr(_here, "caller", None)
 
 
-@contextmanager
-def intercepting() -> Iterator[None]:
-    """Below every execute wrapper, so that a step comes after the lock's own check of a write."""
-    patches: list[tuple[Any, str, Callable[..., Any]]] = [
-        (CursorWrapper, "_execute", _execute),
-        (CursorWrapper, "_executemany", _execute),
-        (BaseDatabaseWrapper, "_commit", partial(_end, "COMMIT")),
-        (BaseDatabaseWrapper, "_rollback", partial(_end, "ROLLBACK")),
-        (threading.Thread, "start", _start_thread),
-    ]
-    with ExitStack() as stack:
-        for owner, name, around in patches:
-            method = partialmethod(_call, around, getattr(owner, name))
-            stack.enter_context(patch.object(owner, name, method))
-        for signal in (got_request_exception, template_rendered):
-            stack.enter_context(patch.object(signal, "connect", partial(_connect, signal.connect)))
-        connection_created.connect(_on_connection)
-        stack.callback(connection_created.disconnect, _on_connection)
-        yield
-
-
-def _call(self: Any, around: Callable[..., Any], original: Callable[..., Any], *args: Any) -> Any:
-    return around(self, partial(original, self, *args), *args)
-
-
-def _execute(cursor: CursorWrapper, send: Callable[[], Any], sql: object, *args: Any) -> Any:
-    return _end(sql if isinstance(sql, str) else "SQL", cursor.db, send)
-
-
-def _end(sql: str, connection: Any, send: Callable[[], Any]) -> Any:
-    if caller := current_caller():
-        is_ours = caller.stage.databases.is_own(connection)
-        return send() if is_ours else caller.send(connection, sql, send)
-    if _stages and threading.current_thread() is not _stages[-1].scheduler:
-        _stages[-1].refuse_thread("uses the database from another thread or a task")
-    return send()
-
-
-def _start_thread(thread: threading.Thread, start: Callable[[], None]) -> None:
-    """The lock's own threads take no steps, and asgiref's send their queries back to the caller."""
-    if caller := current_caller():
-        starter = next(each for each in frames_from(sys._getframe(2)) if not is_standard(each))
-        if not is_in(starter, "asgiref", "django_distlock"):
-            caller.stage.refuse_thread(f"starts a thread at {users_site(starter)}")
-    start()
-
-
-def _connect(connect: Callable[..., None], receiver: Any, *args: Any, **options: Any) -> None:
-    """A test client would take other callers' exceptions and templates for its own."""
-    if not (caller := current_caller()) or "dispatch_uid" not in options:
-        return connect(receiver, *args, **options)
-
-    def if_own(**details: Any) -> Any:
-        return receiver(**details) if current_caller() in (caller, None) else None
-
-    return connect(if_own, *args, **options | {"weak": False})
-
-
-def _on_connection(connection: Any, **kwargs: object) -> None:
-    if (caller := current_caller()) and not caller.stage.databases.is_own(connection):
-        caller.stage.databases.on_connect(connection)
+def _site() -> str:
+    """For an async view's query, the line that awaits it."""
+    ours = ("asgiref", "django", "django_distlock")
+    outside = (each for each in call_chain() if not (is_standard(each) or is_in(each, *ours)))
+    return users_site(next(outside, None))

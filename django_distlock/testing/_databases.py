@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from django.db import DatabaseError, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -12,7 +12,11 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django_distlock.testing._errors import RaceError
 from django_distlock.testing._snapshots import SNAPSHOTS, Snapshot, query
 
-_SESSION = {"mysql": "SELECT CONNECTION_ID()", "postgresql": "SELECT pg_backend_pid()"}
+_SESSION = {
+    "mysql": "SELECT CONNECTION_ID()",
+    # Others see a commit just the same if it does not wait for the disk.
+    "postgresql": "SELECT pg_backend_pid(), set_config('synchronous_commit', 'off', false)",
+}
 _CANCEL = {"mysql": "KILL QUERY %s", "postgresql": "SELECT pg_cancel_backend(%s)"}
 
 
@@ -26,6 +30,9 @@ class Databases:
     def connections_of(self, caller: str) -> list[Any]:
         if caller not in self._callers:
             self._callers[caller] = [_copy_of(each) for each in connections.all()]
+        for copy in self._callers[caller]:
+            if hasattr(copy, "set_tenant"):  # Under django-tenants, it starts in the test's schema.
+                copy.set_tenant(cast(Any, connections[copy.alias]).tenant)
         return self._callers[caller]
 
     def is_own(self, connection: Any) -> bool:
@@ -36,18 +43,17 @@ class Databases:
         if (key := _identity(connection)) not in self._watchers:
             if connection.vendor not in SNAPSHOTS:
                 raise RaceError(f"race does not work on {connection.display_name}.")
-            watcher = self._watchers[key] = _copy_of(connection)
+            primary = _primary_of(connection)
+            _require_test_database(primary)
+            watcher = self._watchers[key] = _copy_of(primary)
             self._snapshots.append(SNAPSHOTS[connection.vendor](watcher))
         return self._watchers[key]
 
     def on_connect(self, connection: Any) -> None:
-        self.watch(connection)
-        with closing(connection.connection.cursor()) as cursor:  # Django's would make it a step.
-            if connection.vendor == "sqlite":
-                cursor.execute("PRAGMA busy_timeout = 0")  # The scheduler does the waiting.
-            else:
-                cursor.execute(_SESSION[connection.vendor])
-                self._sessions[connection] = cursor.fetchone()[0]
+        if connection.vendor == "sqlite":
+            query(connection, "PRAGMA busy_timeout = 0")  # The scheduler does the waiting.
+        else:
+            self._sessions[connection] = query(connection, _SESSION[connection.vendor])[0][0]
 
     def restore(self) -> None:
         for snapshot in self._snapshots:
@@ -63,7 +69,8 @@ class Databases:
             status = query(self.watch(connection), "SHOW ENGINE INNODB STATUS")[0][2]
         except DatabaseError as error:
             raise RaceError(f"race must ask MySQL who waits for a row: {error}") from error
-        waiters = re.findall(r"^LOCK WAIT .*\n\w+ thread id (\d+),", _transactions(status), re.M)
+        current = status.partition("LIST OF TRANSACTIONS")[2]  # Before it is the last deadlock.
+        waiters = re.findall(r"^LOCK WAIT .*\n\w+ thread id (\d+),", current, re.M)
         return str(self._sessions.get(connection)) in waiters
 
     def deadlock_among(self, waiting: Sequence[Any]) -> list[Any]:
@@ -86,7 +93,9 @@ class Databases:
         if connection.vendor == "sqlite":
             connection.connection.interrupt()
         else:
-            query(self.watch(connection), _CANCEL[connection.vendor], [self._sessions[connection]])
+            other = _copy_of(connection)  # A mirror's watcher may be on another server.
+            query(other, _CANCEL[connection.vendor], [self._sessions[connection]])
+            _close(other)
 
     def cut_off(self, caller: str) -> None:
         """For good, since its thread may yet wake."""
@@ -116,17 +125,33 @@ def _copy_of(connection: Any) -> Any:
     return copy
 
 
+def _primary_of(connection: Any) -> Any:
+    """A test's mirror is the same database, though its host and its user may differ."""
+    mirrored = connection.settings_dict["TEST"].get("MIRROR")
+    return connections[mirrored] if mirrored else connection
+
+
 def _identity(connection: Any) -> object:
-    """A test's mirror is the same database under another alias."""
-    return tuple(connection.settings_dict[key] for key in ("HOST", "PORT", "NAME"))
+    return tuple(_primary_of(connection).settings_dict[key] for key in ("HOST", "PORT", "NAME"))
 
 
-def _transactions(status: str) -> str:
-    """What comes before tells of the last deadlock, in the same words."""
-    return status.partition("LIST OF TRANSACTIONS")[2]
+def _require_test_database(connection: Any) -> None:
+    """Putting a real one back would undo whatever others have written to it meanwhile."""
+    name, for_tests = str(connection.settings_dict["NAME"]), connection.settings_dict["TEST"]
+    original = re.sub(r"_\d+(\.\w+)?$", r"\1", name)  # Parallel tests use numbered clones.
+    if name.startswith("test_") or str(for_tests.get("NAME")) in (name, original):
+        return
+    if not (connection.vendor == "sqlite" and connection.is_in_memory_db()):
+        raise RaceError(
+            f"race rewrites tables, and {connection.alias!r} is not a test database but {name!r}. "
+            "Use a TransactionTestCase, or pytest-django's transactional_db, that lists the alias. "
+            'If it is one, name it in its settings as "TEST": {"NAME": ...}.'
+        )
 
 
 def _close(connection: Any) -> None:
+    if hasattr(connection.connection, "invalidate"):
+        connection.connection.invalidate()  # SQLAlchemy's pool would hand on what we have set.
     with suppress(DatabaseError):
         BaseDatabaseWrapper.close(connection)  # SQLite's own spares a database in memory.
 

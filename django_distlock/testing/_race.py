@@ -14,7 +14,6 @@ from typing import Any
 
 from django.db import connections
 
-from django_distlock.testing._callers import intercepting
 from django_distlock.testing._databases import Databases
 from django_distlock.testing._errors import RaceError
 from django_distlock.testing._run import Diverged, Run, Turn
@@ -23,7 +22,7 @@ from django_distlock.testing._story import parse_order, story_of
 # A cache that fills, such as that of content types, takes a query out of all later orders.
 _FRESH_STARTS = 5
 _ADVICE = (
-    "Something other than the database and the locks outlives an order, such as a cache, a test "
+    "Something other than the database, the locks and Django's caches outlives an order, such as a "
     "client's cookies, the mail outbox or a model instance. Make it inside the caller, or put it "
     "back in reset=."
 )
@@ -41,8 +40,8 @@ def race(
 ) -> int:
     """Run the callers in each order that their steps can take, and return how many there were.
 
-    A step is an SQL statement, a commit, or taking or freeing a lock. After each order, the
-    database is put back as it was, and the locks are emptied.
+    A step is an SQL statement, a commit, a call to a Django cache, or taking or freeing a lock.
+    After each order, the database and the caches are put back, and the locks are emptied.
 
     Args:
         callers: Two or more functions that take no arguments.
@@ -78,7 +77,7 @@ def race(
                 "in a TestCase. Use a TransactionTestCase, or pytest-django's transactional_db."
             )
 
-    with closing(Databases()) as databases, intercepting():
+    with closing(Databases()) as databases:
         search = _Search(callers, check, reset, pauses, timeout, databases)
         for _ in range(_FRESH_STARTS):
             try:
@@ -112,6 +111,7 @@ class _Search:
         """How many orders were tried, and the one that failed, if any."""
         serials, tried = count(1), 0
         plans: list[tuple[int, int, list[Turn]]] = [(0, 0, [])]
+        idle = set(ascii_uppercase[: len(self.callers)])
         while plans:
             if tried == max_orders:
                 raise RaceError(
@@ -122,11 +122,17 @@ class _Search:
             run, tried = self._play(plan), tried + 1
             if run.failure:
                 return tried, self._confirmed(run, is_first=tried == 1)
+            idle -= {step.caller for step in run.steps}
             for position, turn in enumerate(run.turns[len(plan) :], len(plan)):
                 for choice, cost in list(turn.options.items())[1:]:
                     if forced + cost <= switches:
                         branch = [*run.turns[:position], Turn(choice, turn.options)]
                         heappush(plans, (forced + cost, next(serials), branch))
+        if idle:
+            raise RaceError(
+                f"Caller {min(idle)} used no database, cache or lock, so nothing raced with it. It "
+                "may have returned a function or a lazy queryset, or only queued a task."
+            )
         return tried, None
 
     def _confirmed(self, failed: Run, is_first: bool) -> Run:
@@ -142,7 +148,6 @@ class _Search:
         try:
             run.play(plan, self.check)
         finally:
-            self.databases.restore()
             if self.reset:
                 self.reset()
         return run

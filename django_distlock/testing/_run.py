@@ -8,10 +8,13 @@ from typing import Any
 
 from django_distlock._lock.stepped import SteppedLocks
 from django_distlock._support.clock import monotonic
+from django_distlock._support.fresh_reads import FreshReads
 from django_distlock.exceptions import LockLost
+from django_distlock.testing._caches import Caches
 from django_distlock.testing._callers import Caller, Stage, Step, current_caller
 from django_distlock.testing._databases import Databases
 from django_distlock.testing._errors import RaceError
+from django_distlock.testing._intercepts import intercepting
 
 PAUSE = "pause"
 
@@ -61,13 +64,18 @@ class Run:
         self._was_contested = False
 
     def play(self, plan: Sequence[Turn], check: Callable[[list[Any]], object]) -> None:
-        with self._locks.in_use(len(self._callers)), self._stage:
-            try:
-                self._schedule(plan)
-                stuck = self._unfinished()
-            finally:
-                self._stage.clear(list(self._callers.values()))
-            self._judge(stuck, check)
+        caches = Caches(self._stage)
+        try:
+            with self._locks.in_use(len(self._callers)), intercepting(self._stage, caches):
+                try:
+                    self._schedule(plan)
+                    stuck = self._unfinished()
+                finally:
+                    self._stage.clear(list(self._callers.values()))
+                self._judge(stuck, check)
+        finally:
+            self._databases.restore()
+            caches.restore()
 
     def _schedule(self, plan: Sequence[Turn]) -> None:
         for caller in self._callers.values():
@@ -199,17 +207,19 @@ class Run:
             self.failure = f"Deadlock: all the callers that are left are stuck ({letters})."
             return
         try:
-            verdict = check(results)
+            with FreshReads():
+                verdict = check(results)
+                is_false = verdict is not None and not verdict
         except (KeyboardInterrupt, RaceError):
             raise
         except BaseException as error:  # pytest.fail() raises no Exception.
             self.failure, self.error = "The check failed with", error
         else:
-            if inspect.iscoroutine(verdict):
+            if inspect.iscoroutine(verdict) or inspect.isgenerator(verdict):
                 verdict.close()
-                raise TypeError("check must be a synchronous function.")
-            if verdict is False:
-                self.failure = "The check returned False."
+                raise TypeError("check must be a plain function, not async or a generator.")
+            if is_false:
+                self.failure = f"The check returned {verdict!r}."
 
     def _unfinished(self) -> list[Caller]:
         return [caller for caller in self._callers.values() if not caller.is_done]

@@ -5,6 +5,7 @@ It compares every table, since triggers and cascades write to some that no state
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any, Protocol
 
 from django_distlock.testing._errors import RaceError
@@ -22,10 +23,16 @@ class Snapshot(Protocol):
     def close(self) -> None: ...
 
 
-def query(connection: Any, sql: str, parameters: Sequence[Any] | None = None) -> list[Any]:
-    with connection.cursor() as cursor:
-        cursor.execute(sql, parameters)
+def query(connection: Any, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    """On the driver's own cursor, so it is no step, and no wrapper of Django's hears of it."""
+    with connection.wrap_database_errors, closing(_cursor(connection)) as cursor:
+        cursor.execute(sql, *([parameters] if parameters else []))
         return list(cursor.fetchall()) if cursor.description else []
+
+
+def _cursor(connection: Any) -> Any:
+    connection.ensure_connection()
+    return connection.connection.cursor()
 
 
 class _SQLite:
@@ -49,11 +56,11 @@ class _SQLite:
 class _Server:
     TABLES: str  # Gives each table's quoted name, with those of the columns that can be written.
     COUNTERS: str
-    READ: str
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
         self._columns = dict(self._query(self.TABLES))
+        self._prepare()
         self._rows, self._counters = self._read(), dict(self._query(self.COUNTERS))
 
     def restore(self) -> None:
@@ -74,15 +81,14 @@ class _Server:
     def close(self) -> None:
         pass
 
+    def _prepare(self) -> None:
+        pass
+
     def _read(self) -> Rows:
-        """Most of a test database's tables are empty, which one statement finds out."""
-        tables = list(self._columns)
-        probes = (f"(SELECT {n} FROM {table} LIMIT 1)" for n, table in enumerate(tables))
-        in_use = [tables[n] for (n,) in self._query(" UNION ALL ".join(probes))] if tables else []
-        return {t: self._query(self.READ.format(table=t, columns=self._columns[t])) for t in in_use}
+        raise NotImplementedError
 
     def _query(self, sql: str, *parameters: Any) -> list[Any]:
-        return query(self._connection, sql, parameters or None)
+        return query(self._connection, sql, parameters)
 
     def _refill(self, table: str, rows: list[Any]) -> None:
         raise NotImplementedError
@@ -105,15 +111,27 @@ class _PostgreSQL(_Server):
         AND attnum > 0 AND NOT attisdropped AND attgenerated = '' GROUP BY 1 ORDER BY 1
     """
     COUNTERS = "SELECT format('%I.%I', schemaname, sequencename), last_value FROM pg_sequences"
-    READ = "SELECT (whole.*)::text FROM ONLY {table} whole"  # As text, any type comes back exactly.
 
     def restore(self) -> None:
-        self._query("BEGIN; SET CONSTRAINTS ALL DEFERRED; SET LOCAL synchronous_commit = off")
         self._query(  # Where it is allowed, triggers stand aside.
-            "SELECT set_config('session_replication_role', 'replica', true)"
+            "BEGIN; SET CONSTRAINTS ALL DEFERRED; SET LOCAL synchronous_commit = off;"
+            " SELECT set_config('session_replication_role', 'replica', true)"
             " WHERE current_setting('is_superuser') = 'on'"
         )
         super().restore()
+
+    def _prepare(self) -> None:
+        """Planning costs more than reading. As text, any type comes back exactly."""
+        reads = [
+            f"SELECT {n}, array_agg((whole.*)::text) FROM ONLY {table} whole"
+            for n, table in enumerate(self._columns)
+        ]
+        union = " UNION ALL ".join(reads) or "SELECT 0, NULL"
+        self._query(f"SET jit = off; PREPARE race_read AS {union}")
+
+    def _read(self) -> Rows:
+        tables = list(self._columns)
+        return {tables[n]: rows for n, rows in self._query("EXECUTE race_read") if rows}
 
     def _refill(self, table: str, rows: list[Any]) -> None:
         self._query(f"DELETE FROM ONLY {table}")
@@ -121,7 +139,7 @@ class _PostgreSQL(_Server):
             self._query(
                 f"INSERT INTO {table} ({self._columns[table]}) OVERRIDING SYSTEM VALUE"
                 f" SELECT {self._columns[table]} FROM unnest(%s::text[]::{table}[])",
-                [text for (text,) in rows],
+                rows,
             )
 
     def _rewind(self, counter: str, value: int | None) -> None:
@@ -146,7 +164,6 @@ class _MySQL(_Server):
         SELECT CONCAT('`', table_name, '`'), auto_increment FROM information_schema.tables
         WHERE table_schema = DATABASE()
     """
-    READ = "SELECT {columns} FROM {table}"
 
     def __init__(self, connection: Any) -> None:
         query(
@@ -156,12 +173,19 @@ class _MySQL(_Server):
         )
         super().__init__(connection)
 
+    def _read(self) -> Rows:
+        """Most of a test database's tables are empty, which one statement finds out."""
+        tables = list(self._columns)
+        probes = (f"(SELECT {n} FROM {table} LIMIT 1)" for n, table in enumerate(tables))
+        in_use = [tables[n] for (n,) in self._query(" UNION ALL ".join(probes))] if tables else []
+        return {t: self._query(f"SELECT {self._columns[t]} FROM {t}") for t in in_use}
+
     def _refill(self, table: str, rows: list[Any]) -> None:
         # InnoDB would lock the gaps beside deleted rows until it purged them, at a time of its own.
         self._query(f"TRUNCATE {table}")
         if rows:
             values = ", ".join(["%s"] * len(rows[0]))
-            with self._connection.cursor() as cursor:
+            with closing(_cursor(self._connection)) as cursor:
                 insert = f"INSERT INTO {table} ({self._columns[table]}) VALUES ({values})"
                 cursor.executemany(insert, rows)
 

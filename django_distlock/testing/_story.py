@@ -23,13 +23,13 @@ _SHORTER_SQL = [
 
 
 def story_of(run: Run) -> str:
-    names = _steady_names([step.lock for step in run.steps if step.lock])
+    names = _steady_names([step.name for step in run.steps if step.name])
     lines = [_failure(run, names), ""]
     for number, step in enumerate(run.steps, 1):
-        action = f"{step.action} the lock {names[step.lock]}" if step.lock else _shorten(step)
+        action = f"{step.action} {names[step.name]}" if step.name else _shorten(step)
         where = "" if step.database == DEFAULT_DB_ALIAS else f" (on {step.database})"
-        waits = " (has to wait)" if step.has_waited else ""
-        lines.append(f"{number:>3}. {step.caller}  {action}{where}{waits}  [{step.site}]")
+        fate = " (has to wait)" * step.has_waited + " (fails)" * step.has_failed
+        lines.append(f"{number:>3}. {step.caller}  {action}{where}{fate}  [{step.site}]")
     turns = groupby(turn.choice for turn in run.turns)
     order = " ".join(PAUSE if who == PAUSE else f"{who}{len(list(its))}" for who, its in turns)
     return "\n".join([*lines, "", f'To replay it, add order="{order}".']) if order else lines[0]

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 from django.db import connection, connections, transaction
 
@@ -69,7 +71,7 @@ def test_a_role_that_is_no_superuser(database):
     before = everything()
     run("CREATE ROLE racer LOGIN", "GRANT ALL ON ALL TABLES IN SCHEMA public TO racer")
     try:
-        with use_database(database.settings | {"USER": "racer"}):
+        with use_database(connection.settings_dict | {"USER": "racer"}):
             race(Job.objects.count, lambda: Job.objects.all().delete(), check=id, switches=0)
     finally:
         run("DROP OWNED BY racer", "DROP ROLE racer")
@@ -99,7 +101,8 @@ def test_several_databases(database, database_server):
         other.balance -= 10
         other.save()
 
-    with use_database(database_server("mariadb").settings, "other"):
+    mariadb = database_server("mariadb").settings
+    with use_database(mariadb | {"TEST": {"NAME": mariadb["NAME"]}}, "other"):
         Account.objects.using("other").all().delete()
         for alias in connections:
             Account.objects.using(alias).create(pk=1)
@@ -119,3 +122,14 @@ def test_a_mirror_is_the_same_database(database):
     with use_database(database.settings, "other"):
         race(write_and_read, write_and_read, check=id, switches=0)
     assert balances() == [0]
+
+
+def test_a_database_that_is_not_for_tests_is_left_alone(database):
+    def careless():
+        with suppress(Exception):
+            Account.objects.create()
+
+    connection.settings_dict["TEST"]["NAME"] = None
+    with pytest.raises(RaceError, match="'default' is not a test database"):
+        race(careless, careless, check=id)
+    assert balances() == []

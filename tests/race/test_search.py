@@ -245,6 +245,22 @@ def test_a_transaction_that_a_caller_leaves_open_is_rolled_back():
     race(forgetful, forgetful, check=lambda results: balances() == [0])
 
 
+@pytest.mark.parametrize("idle", [lambda: deposit, lambda: Account.objects.all()])
+def test_a_caller_that_does_nothing_proves_nothing(idle):
+    with pytest.raises(RaceError, match="Caller B used no database"):
+        race(deposit, idle, check=anything)
+
+
+@pytest.mark.parametrize("found", [lambda rows: rows, lambda rows: rows.count()])
+def test_a_check_that_returns_something_false_fails(found):
+    story(deposit, deposit, check=lambda results: found(Account.objects.filter(balance=20)))
+
+
+def test_a_check_that_would_never_run_is_refused():
+    with pytest.raises(TypeError, match="plain function"):
+        race(deposit, deposit, check=lambda results: (each for each in results))
+
+
 def test_it_needs_real_commits():
     with transaction.atomic(), pytest.raises(RaceError, match="needs real commits"):
         race(read, read, check=anything)

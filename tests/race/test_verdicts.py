@@ -179,6 +179,20 @@ def test_a_stale_holder_that_meets_its_successors_row_has_lost_its_lock():
     assert IntegrityError in causes
 
 
+@only_on("postgresql")
+def test_a_stored_procedure_is_a_step():
+    def through_a_procedure():
+        balance = Account.objects.get(pk=1).balance
+        connection.cursor().callproc("put", [balance + 10])
+
+    update = "UPDATE project_account SET balance = $1 WHERE id = 1"
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"CREATE OR REPLACE FUNCTION put(int) RETURNS void AS '{update}' LANGUAGE sql"
+        )
+    assert "B  CALL put" in story(*[through_a_procedure] * 2, check=every_deposit_counts)
+
+
 def test_a_check_before_the_lock():
     def hire():
         if not Job.objects.exists():
@@ -214,6 +228,7 @@ def test_a_unique_key_needs_its_error_caught():
     with pytest.raises(AssertionError, match="Caller A raised IntegrityError") as caught:
         race(create, create, check=print)
     assert isinstance(caught.value.__cause__, IntegrityError)
+    assert str(caught.value).count("(fails)") == 1
     race(get_or_create, get_or_create, check=lambda made: sorted(made) == [False, True])
 
 

@@ -69,4 +69,6 @@ def test_one_clients_exception_is_not_the_others(settings):
 
 
 def test_an_async_view():
-    assert "The check failed" in story(*clicks(awaits), check=each_200_is_stored)
+    told = story(*clicks(awaits), check=each_200_is_stored)
+    assert "The check failed" in told
+    assert f"test_views.py:{awaits.__code__.co_firstlineno + 1}]" in told
