@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 import traceback
 from asyncio import Task
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import Any
 from asgiref.sync import SyncToAsync
 from django.db.models import Manager, Model, QuerySet
 
+from django_distlock._support.clock import monotonic
 from django_distlock._support.runtime import runtime
 from django_distlock._support.sites import frames_from, is_in, is_standard
 from django_distlock.exceptions import LockError
@@ -20,6 +22,7 @@ from django_distlock.signals import logger
 # They write only because they are told to.
 _PLUMBING = ("asgiref", "django.db", "django.forms", "django.utils", "django_distlock")
 _WRITES = ("save", "save_base", "delete", "update", "bulk_create", "bulk_update")
+_SUSPENDING = 2.0
 
 
 class _Reported(dict[tuple[object, ...], object]):
@@ -49,6 +52,10 @@ def call_chain() -> Iterator[FrameType]:
     yield from takewhile(lambda frame: not is_in(frame, "asgiref"), frames)
     task: Task[Any] | None = getattr(SyncToAsync.threadlocal, "current_task", None)
     coroutine: Any = task and task.get_coro()
+    # A coroutine shows what it awaits only once it is suspended, and this thread may be ahead.
+    deadline = monotonic() + _SUSPENDING
+    while getattr(coroutine, "cr_running", False) and monotonic() < deadline:
+        time.sleep(0.0001)
     awaiting = []
     while frame := getattr(coroutine, "cr_frame", None):
         awaiting.append(frame)

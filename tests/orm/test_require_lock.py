@@ -1,6 +1,8 @@
+import asyncio
 import copy
 import inspect
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -374,6 +376,24 @@ def test_log_has_one_record_for_each_call_site(wallet, caplog, monkeypatch):
     fields = {(each.model, each.kind) for each in caplog.records}
     assert fields == {("project.loggedwallet", "LockNotHeld")}
     assert f"{__file__}:{first + 2}" in caplog.records[0].getMessage()
+
+
+@pytest.mark.oldest
+def test_log_names_an_async_site_whose_loop_is_slow_to_await(wallet, caplog, monkeypatch):
+    submit = asyncio.BaseEventLoop.run_in_executor
+
+    def submit_and_linger(*args):
+        future = submit(*args)
+        time.sleep(0.1)  # The write gets ahead, as on a busy machine.
+        return future
+
+    async def save():
+        await logged.asave()
+
+    logged = LoggedWallet.objects.get()
+    monkeypatch.setattr(asyncio.BaseEventLoop, "run_in_executor", submit_and_linger)
+    async_to_sync(save)()
+    assert [each.lineno for each in caplog.records] == [save.__code__.co_firstlineno + 1]
 
 
 def test_it_adds_no_query(db):
