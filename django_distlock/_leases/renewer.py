@@ -85,7 +85,7 @@ class Renewer(Timer):
         self._look_by = look_by  # Has the watcher look at long holds.
         self._reporter = LossReporter()
         self._failing = False
-        self._pace = _Pace()
+        self._pace, self._is_paced = _Pace(), client.store.paces_renewals
         self._grants: dict[str, ref[Grant]] = {}
         self._arrivals: deque[KeptLease] = deque()
         self._kept: list[KeptLease] = []  # A heap, which only the thread touches.
@@ -111,7 +111,8 @@ class Renewer(Timer):
             # The most urgent first, but not those that would end on the way: all would, in turn.
             too_late = now + 2 * self._pace.took
             due.sort(key=lambda each: (each.deadline < too_late, each.deadline))
-            del due[self._pace.size :]
+            if self._is_paced:
+                del due[self._pace.size :]
             # The shortest lease sets the pace, until a longer one is half gone and needs its own.
             shortest = min(grant.terms.ttl for grant in grants if grant.terms.renew)
             urgent = [each.terms.ttl for each in due if each.deadline - now < each.terms.ttl / 2]

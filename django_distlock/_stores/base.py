@@ -69,6 +69,7 @@ class Store(Protocol):
     timeout: float  # The longest single wait for an answer.
     # Whether a waiter may enter on a hand-off alone. If not, it takes up an offer by asking again.
     hands_over_directly: bool
+    paces_renewals: bool  # Whether they are sent in batches that are sized to its speed.
 
     def session(self) -> Session: ...
 

@@ -9,6 +9,7 @@ from redis.crc import key_slot
 from redis.retry import Retry
 
 from django_distlock import LockLost, LockUnavailable, distlock, force_release, held_locks
+from django_distlock._lock import holders_of
 from django_distlock._stores.redis.layout import Layout
 from django_distlock.cluster import ConnectionFactory
 from tests.production.acl import add_user, refusals
@@ -37,8 +38,8 @@ def slot_of(name):
     return key_slot(LAYOUT.stems[LAYOUT.place(name).bucket])
 
 
-def name_on(cluster, node):
-    names = (f"job {number}" for number in count())
+def name_on(cluster, node, stem="job"):
+    names = (f"{stem} {number}" for number in count())
     return next(name for name in names if cluster.owner_of(slot_of(name)) is node)
 
 
@@ -296,6 +297,22 @@ def test_a_dead_shard_costs_only_its_own_leases(cluster):
             doomed.release()
     finally:
         dead.start()
+
+
+def test_a_silent_shards_many_leases_do_not_crowd_out_another(cluster):
+    def renewed_after():
+        (held,) = holders_of([name])
+        return held.held_for + held.expires_in - ttl
+
+    silent, healthy, _ = cluster.nodes
+    name, doomed_names = name_on(cluster, healthy), [name_on(cluster, silent, n) for n in range(60)]
+    doomed = distlock(doomed_names, ttl=(ttl := 4 * TTL)).acquire()
+    with distlock(name, ttl=ttl), silent.frozen():
+        wait_until(lambda: renewed_after() > 0.01)
+        assert renewed_after() < 0.9 * ttl  # Not only once the others are lost.
+    wait_until(lambda: is_available(name_on(cluster, silent)))
+    with suppress(LockLost):
+        doomed.release()
 
 
 def test_a_shard_fails_over(start, settings, spawn):

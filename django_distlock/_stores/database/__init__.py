@@ -15,6 +15,7 @@ class DatabaseStore:
     title = "The database"
     timeout = TIMEOUT
     hands_over_directly = False  # A release cannot tell whether the waiter's process is alive.
+    paces_renewals = True
 
     def __init__(self, table: Table, prefix: str) -> None:
         self._table = table

@@ -15,6 +15,7 @@ from django_distlock._stores.redis.topology import find_topology
 
 class RedisStore:
     title = "Redis"
+    paces_renewals = False  # A failed shard's leases are the most urgent, and would fill the batch.
 
     def __init__(self, config: Config) -> None:
         self._config = config
