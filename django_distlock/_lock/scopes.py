@@ -53,7 +53,7 @@ def current_scope() -> str:
 def current_tenant() -> str:
     """Whose a task or a stored result is. Under django-tenants that needs no ``SCOPE``."""
     scope = current_scope()
-    schema = _current_schema() if uses_django_tenants() else ""
+    schema = current_schema() if uses_django_tenants() else ""
     # A scope may span schemas, as a region does.
     return f"{scope}/{schema}" if scope and schema and scope != schema else scope or schema
 
@@ -79,7 +79,7 @@ def tenant_apps(*, public: bool = False) -> set[str]:
     }
 
 
-def _current_schema() -> str:
+def current_schema() -> str:
     from django_tenants.utils import get_public_schema_name, get_tenant_database_alias
 
     schema: str = getattr(connections[get_tenant_database_alias()], "schema_name", "")
@@ -103,7 +103,7 @@ def _scope_for(scoped: bool | None, model: Any) -> str:
 
 
 def _schema_of(model: Any) -> str:
-    if not (schema := _current_schema()) and model._meta.app_label not in tenant_apps(public=True):
+    if not (schema := current_schema()) and model._meta.app_label not in tenant_apps(public=True):
         raise LockError(
             f"{model._meta.label} has rows only in tenants' schemas, and none is active. "
             "Enter schema_context() or tenant_context() before the lock."

@@ -223,7 +223,7 @@ class Admit:
     place: str  # Its id in the queue.
     count: int
     window: float
-    grace: float  # 0 only queues, for someone who will come with that place.
+    grace: float  # 0 only queues, for someone who will come with that place and has not just come.
     patience: float  # It queues if there is room this soon, and otherwise leaves the queue.
     nap: float  # It will ask again this soon at the latest.
     description: Description

@@ -1,7 +1,7 @@
 """All tenants' calls wait in one table, and a row does not say whose it is."""
 
 from django_distlock._conf import get_config
-from django_distlock._lock.scopes import _current_schema, uses_django_tenants
+from django_distlock._lock.scopes import current_schema, uses_django_tenants
 
 
 def has_tenants() -> bool:
@@ -10,4 +10,4 @@ def has_tenants() -> bool:
 
 def is_a_tenants_site() -> bool:
     """Each schema has its own users, so a superuser here may be a customer."""
-    return uses_django_tenants() and bool(_current_schema())
+    return uses_django_tenants() and bool(current_schema())

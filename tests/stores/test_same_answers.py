@@ -124,7 +124,9 @@ def test_both_admit_alike_and_never_too_many(redis, turned_scripts, seed):
             redis.client.set("clock", "{} {}".format(*divmod(clock.now, 10**6)))
             owner = f"o{step // 3 + choices.randrange(6)}"
             terms = (choices.choice([0, 0.02, 0.02, 0.1]), choices.choice([0, 1, 60]), 0.5)
-            admit = op.Admit("rate", owner, owner, 3, 1, *terms, caller)
+            admit = op.Admit(
+                "rate", owner, choices.choice([owner, f"for {owner}"]), 3, 1, *terms, caller
+            )
             replies = [each.run([admit, op.ListHolders(["rate"])]) for each in (lua, python)]
             (theirs, held), (ours, also_held) = replies
             assert [h.expires_in for h in held] == [h.expires_in for h in also_held]
@@ -134,3 +136,13 @@ def test_both_admit_alike_and_never_too_many(redis, turned_scripts, seed):
             else:
                 assert theirs == ours, admit
     assert len(entries) > 30
+
+
+def test_a_place_that_has_just_been_used_is_not_kept_again(redis):
+    """Whoever wakes a line may have read it before that call started."""
+    caller = describe(1, "task", "t", "s", "l")
+    steps = [("worker", "call", 0.02), ("waker", "call", 0), ("next", "next", 0.02)]
+    admits = [op.Admit("rate", *ids, 2, 60, grace, 60, 1, caller) for *ids, grace in steps]
+    for store in (open_store(get_config()), DatabaseStore(Clock(), "prefix")):
+        with closing(store.session()) as session:
+            assert [type(session.run([each])[0]) for each in admits] == [int, op.NoRoom, int]

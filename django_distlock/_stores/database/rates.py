@@ -18,18 +18,19 @@ class _Window:
     """Kept as the row's mark. All times are in milliseconds."""
 
     def __init__(self, row: Row, has_entries: bool) -> None:
-        gaps, latest, places = json.loads(row.mark[0]) if row.mark else ([], {}, {})
+        gaps, latest, places, used = json.loads(row.mark[0]) if row.mark else ([], {}, {}, {})
         ends, now = list(accumulate(gaps)) if has_entries else [], row.now_ms
         self.ends: list[int] = ends[bisect_right(ends, now) :]  # When each entry leaves it.
         self.latest = {owner: end for owner, end in latest.items() if has_entries and end > now}
         # Oldest first, each with when it is given up.
         self.places = {place: end for place, end in places.items() if end > now}
+        self.used = {place: end for place, end in used.items() if end > now}
 
     def store(self, row: Row) -> None:
         gaps = [later - earlier for earlier, later in pairwise([0, *self.ends])]
         latest = dict(list(self.latest.items())[-_LATEST:])
-        state: Any = json.dumps((gaps, latest, self.places), separators=(",", ":"))
-        row.mark = (state, max([0, *self.ends[-1:], *self.places.values()]))
+        state: Any = json.dumps((gaps, latest, self.places, self.used), separators=(",", ":"))
+        row.mark = (state, max([0, *self.ends[-1:], *self.places.values(), *self.used.values()]))
         row.changed = True
 
     def room_in(self, request: op.Admit, now: int) -> int:
@@ -46,9 +47,12 @@ def admit(row: Row, request: op.Admit) -> int | op.NoRoom:
     lock, now = row.lock(request.name), row.now_ms
     record = lock.holders.get(op.RATE_OWNER)
     window = _Window(row, has_entries=bool(record))
+    if not request.grace and request.place in window.used:
+        return op.NoRoom(0, False)
+    was_used = window.used.pop(request.place, None)
     room_in = window.room_in(request, now)
     if room_in > milliseconds(request.patience):
-        if window.places.pop(request.place, None):
+        if window.places.pop(request.place, None) or was_used:
             window.store(row)
         return op.NoRoom(room_in / 1000, False)
     if room_in or not request.grace:
@@ -57,6 +61,8 @@ def admit(row: Row, request: op.Admit) -> int | op.NoRoom:
         return op.NoRoom(room_in / 1000, True)
 
     window.places.pop(request.place, None)
+    if request.place != request.owner:
+        window.used[request.place] = now + SILENCE_MS
     if earlier := window.latest.pop(request.owner, None):
         window.ends.remove(earlier)
     end = now + milliseconds(request.grace) + milliseconds(request.window)

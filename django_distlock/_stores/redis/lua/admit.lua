@@ -3,7 +3,7 @@
 -- KEYS   one lock, whose one holder stands for all the entries; then three sorted sets:
 --          entries  owner -> when it leaves the window
 --          places   place -> its number in the queue
---          returns  place -> when it is given up
+--          returns  place -> when it is given up. One that is not in places has just been used.
 -- ARGV   name, owner, place, count, window_ms, grace_ms, patience_ms, nap_ms, "kind details"
 -- Reply  a token, or {room_in_ms, 1 if it has queued}
 
@@ -30,6 +30,17 @@ for _, silent in ipairs(call('ZRANGEBYSCORE', returns, '-inf', format('%d', now)
   leave(silent)
 end
 
+if grace == 0 and call('ZSCORE', returns, place) and not call('ZSCORE', places, place) then
+  return { 0, 0 }
+end
+
+local function return_in(delay)
+  call('ZADD', returns, format('%d', now + delay + SILENCE_MS), place)
+  local last = format('%d', score_at(returns, -1))
+  call('PEXPIREAT', places, last)
+  call('PEXPIREAT', returns, last)
+end
+
 local room_in = 0
 if not call('ZSCORE', entries, owner) then
   local ahead = call('ZRANK', places, place) or call('ZCARD', places)
@@ -48,14 +59,14 @@ end
 local token = next_token()
 if room_in > 0 or grace == 0 then
   call('ZADD', places, 'NX', format('%d', token), place)
-  call('ZADD', returns, format('%d', now + math.min(room_in, nap) + SILENCE_MS), place)
-  local last = format('%d', score_at(returns, -1))
-  call('PEXPIREAT', places, last)
-  call('PEXPIREAT', returns, last)
+  return_in(math.min(room_in, nap))
   return { room_in, 1 }
 end
 
 leave(place)
+if place ~= owner then
+  return_in(0)
+end
 call('ZADD', entries, format('%d', now + grace + window), owner)
 local ends = score_at(entries, -1)
 call('PEXPIREAT', entries, format('%d', ends))
