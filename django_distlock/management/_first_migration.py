@@ -25,16 +25,26 @@ def create_lock_table() -> None:
     connection = connections[alias]
     was_open = connection.connection is not None
     try:
-        # On MySQL the table is there before its migration is over, so only the record can tell.
-        if _MIGRATION not in MigrationRecorder(connection).applied_migrations():
+        if not _is_ready(connection):
             with _alone(connection):
-                if LockRow._meta.db_table not in connection.introspection.table_names():
+                if not _has_table(connection):
                     _migrate(connection)
     except Error as error:
         raise LockUnavailable(f"The database cannot be made ready for locks: {error}") from error
     finally:
         if not was_open:
             connection.close()
+
+
+def _is_ready(connection: BaseDatabaseWrapper) -> bool:
+    if connection.vendor == "postgresql":  # Where a role for locks may be refused the record.
+        return _has_table(connection)
+    # On MySQL the table is there before its migration is over, so only the record can tell.
+    return _MIGRATION in MigrationRecorder(connection).applied_migrations()
+
+
+def _has_table(connection: BaseDatabaseWrapper) -> bool:
+    return LockRow._meta.db_table in connection.introspection.table_names()
 
 
 def _migrate(connection: BaseDatabaseWrapper) -> None:
