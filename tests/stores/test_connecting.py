@@ -3,16 +3,20 @@
 import os
 import sqlite3
 import stat
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import count
 
 import psycopg
 import pytest
+from django.core.management import call_command
 from django.db import connection, connections
 
 from django_distlock import LockUnavailable, distlock
 from django_distlock._stores import operations as op
-from django_distlock._stores.database import prepared
+from django_distlock._stores.base import Handoff
+from django_distlock._stores.database import notifications, prepared
 from tests.stores.test_conformance import request
 from tests.stores.test_database import ask, check_ids, on
 from tests.support.databases import use_database
@@ -64,6 +68,44 @@ def test_interrupted_statements_count_until_the_server_has_ended_them(store, mon
         with pytest.raises(LockUnavailable, match="earlier statements"):
             read(0.05)
     assert store.session().run([op.IsHeld("a")]) == [False]
+
+
+@on("postgresql")
+def test_idle_connections_make_room_for_the_listener(store):
+    pool = store._table.pool
+    pool._idle += [pool.open() for _ in range(6)]  # As when they were all made too late.
+    listener = store.listener("process", lambda handoff: None, lambda: None)
+    listener.start()
+    wait_until(lambda: listener.listening)
+    listener.stop()
+
+
+@on("postgresql")
+def test_a_hand_off_that_comes_with_a_pings_reply_is_heard(store, monkeypatch):
+    def ping(connection, sql):
+        if listener.listening and not sent:
+            sent.append(sql := "SELECT pg_notify('{}', '{}')".format(*message))
+        return execute(connection, sql)
+
+    heard, sent, message = [], [], notifications.message("process", Handoff("owner", 1, 2))
+    listener = store.listener("process", heard.append, lambda: None)
+    execute = listener._execute
+    monkeypatch.setattr(listener, "_execute", ping)
+    monkeypatch.setattr(notifications, "monotonic", count(step=100).__next__)
+    listener.start()
+    wait_until(lambda: heard == [("owner", 1, 2)])
+    listener.stop()
+
+
+@on("postgresql", "mariadb")
+def test_run_works_for_a_user_who_has_only_the_table_of_locks(lock_database, place, settings):
+    user = f"locks_{uuid.uuid4().hex[:8]}"
+    account = user if place == "postgresql" else f"{user}@localhost"
+    ask(f"CREATE USER {account}")
+    ask(f"GRANT SELECT, INSERT, UPDATE, DELETE ON django_distlock_lockrow TO {account}")
+    with use_database(lock_database.settings | {"USER": user}):
+        settings.DISTLOCK = {"DATABASE": "default"}
+        call_command("distlock", "run", "a", "--", "true")
 
 
 @on("postgresql", "pgbouncer")

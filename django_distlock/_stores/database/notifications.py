@@ -73,14 +73,14 @@ class Listener(Daemon):
                 is_readable = selector.select(_POLL)
                 if not self.in_own_process():
                     return
-                if is_readable:
-                    heard = monotonic()
-                    for payload in _payloads(connection.driver):
-                        owner, token, granted_at = payload.rsplit(" ", 2)
-                        self._on_handoff(Handoff(owner, int(token), int(granted_at)))
-                elif monotonic() - heard > _PING_AFTER:
-                    self._execute(connection, "SELECT 1")
-                    heard = monotonic()
+                if not is_readable:
+                    if monotonic() - heard < _PING_AFTER:
+                        continue
+                    self._execute(connection, "SELECT 1")  # Messages may come with its reply.
+                heard = monotonic()
+                for payload in _payloads(connection.driver):
+                    owner, token, granted_at = payload.rsplit(" ", 2)
+                    self._on_handoff(Handoff(owner, int(token), int(granted_at)))
 
     def _execute(self, connection: Connection, sql: str) -> Any:
         return self._pool.watchdog.execute(connection, sql, [], _PING_AFTER)[0]

@@ -126,6 +126,8 @@ class Pool:
 
     def open(self) -> Place:
         """A connection for a background thread to keep, until it calls ``discard``."""
+        if len(self._places) >= MOST_CONNECTIONS:
+            self._close_idle()  # After a slow spell, they may have every place.
         if not (place := self._reserve()):
             raise TimedOut("every connection is in use.")
         return self._open(place)
