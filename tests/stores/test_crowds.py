@@ -136,6 +136,21 @@ def test_a_process_keeps_its_order_though_its_times_of_arrival_do_not():
     assert [crowd.take_turn() for _ in owners] == [{owner} for owner in owners]
 
 
+@pytest.mark.parametrize("ahead", [0, 10, 2 * backlog.CROWD])
+def test_a_batch_keeps_its_order_though_its_write_loses_a_race(ahead):
+    crowd, address = Crowd("pq"), op.Address("p", direct=False)
+    for number in range(ahead):
+        crowd.join("q", f"ahead {number}")
+    batch = {str(number): request(str(number), address=address) for number in range(30)}
+    crowd.table.now += 1000
+    crowd.table.refusals = 2
+    crowd.sessions["p"].run(list(batch.values()))
+    crowd.waiting |= batch
+    crowd.release_first()
+    owners = list(crowd.waiting)
+    assert [crowd.take_turn() for _ in owners] == [{owner} for owner in owners]
+
+
 def test_a_waiter_that_comes_and_goes_in_one_batch_gets_no_turn():
     crowd, owners = Crowd("p"), [str(number) for number in range(2 * backlog.CROWD)]
     for owner in owners:

@@ -21,7 +21,7 @@ from django_distlock._stores import open_store
 from django_distlock._stores import operations as op
 from django_distlock._stores.database import DatabaseStore, guesses, rows, session, transitions
 from django_distlock._stores.database.connections import Connection
-from django_distlock._stores.database.tables.base import IDLE
+from django_distlock._stores.database.tables.base import IDLE, IDLE_OR_ABSENT
 from tests.project.models import Account
 from tests.stores.test_conformance import LONG, request
 from tests.stores.test_same_answers import Clock
@@ -155,19 +155,20 @@ def test_a_free_lock_costs_two_statements_whoever_had_it_last(store, monkeypatch
     wait_until(lambda: store._table.guess_time() > token)
     monkeypatch.setattr(store._sweeper, "sweep_if_due", lambda timeout: None)
     monkeypatch.setattr(store._table, "execute", lambda *a: statements.append(a) or execute(*a))
-    for name in ("a", "new"):
+    for name in ("a", "new", "a"):
         assert asker.run([request("ours", name=name, lease=10**5)])[0] > token
         assert asker.run([op.Release(name, "ours")]) == [True]
-    assert len(statements) == 4
+    assert len(statements) == 6
 
 
 @on("postgresql", "mariadb", "sqlite")
+@pytest.mark.parametrize("last_name", ["a", "b"])
 class TestWrongGuesses:
     @pytest.fixture
-    def pair(self, store):
+    def pair(self, store, last_name):
         """Sessions of two processes. The first knows the time, and so guesses."""
         with closing(open_store(get_config())) as theirs:
-            store.session().run([op.IsHeld("b")])
+            store.session().run([request("last", name=last_name), op.Release(last_name, "last")])
             yield store.session(), theirs.session()
 
     def test_a_held_name_is_not_taken(self, pair):
@@ -185,10 +186,17 @@ class TestWrongGuesses:
         (token,) = pair[0].run([request("ours")])
         assert -5 < token / 1e6 - time.time() < 0.01
 
-    def test_a_grant_that_was_given_up_cannot_arrive_late(self, pair, store):
+    def test_a_wiped_row_is_made_again(self, pair, store):
+        (first,), _ = (pair[0].run([each]) for each in (request("a"), op.Release("a", "a")))
+        store._table.execute("DELETE FROM django_distlock_lockrow", [], 5)
+        assert pair[0].run([request("ours")])[0] > first
+        assert pair[1].run([request("theirs")])[0].holder.label == "ours"
+
+    @pytest.mark.parametrize("guess", [IDLE, IDLE_OR_ABSENT])
+    def test_a_grant_that_was_given_up_cannot_arrive_late(self, pair, store, guess):
         row = rows.Row(None, store._table.guess_time())
         transitions.acquire(row, request("ours"))
-        late = pair[0]._change(rows.lock_key(store._prefix, "a"), row, IDLE)
+        late = pair[0]._change(rows.lock_key(store._prefix, "a"), row, guess)
         pair[1].run([request("theirs"), op.Release("a", "theirs"), op.Release("a", "ours")])
         late = late._replace(now_us=3 * 10**15)
         assert not list(store._table.write([late], (0, 3 * 10**15), 5))

@@ -14,6 +14,7 @@ from typing import Any
 from django_distlock._stores import operations as op
 from django_distlock._stores.database.queueing import SILENCE_MS, STAND_IN, serve
 from django_distlock._stores.database.rows import LockState, Row
+from django_distlock._stores.database.steps import Step
 from django_distlock._stores.database.transitions import TRANSITIONS
 from django_distlock._stores.records import StoredWaiter
 from django_distlock._support.clock import monotonic
@@ -37,7 +38,7 @@ class Backlog:
     def is_crowded(self, lock: LockState) -> bool:
         if len(lock.queue) >= CROWD or lock.name in self._waiting:
             return True
-        return any(owner.startswith(STAND_IN) for owner in (*lock.queue, *lock.holders))
+        return STAND_IN in [owner[:1] for owner in (*lock.queue, *lock.holders)]
 
     def apply(self, row: Row, request: op.Acquire | op.CheckIn | op.Release) -> Any:
         lock, transition = row.lock(request.name), TRANSITIONS[type(request)]
@@ -64,6 +65,14 @@ class Backlog:
             self._move_up(row, lock, waiting)
             self._forget(lock.name, ())
             return reply
+
+    def start_over(self, steps: Sequence[Step]) -> None:
+        """Or after a lost write, those whom it set aside would pass those whom it had."""
+        for step in steps:
+            if isinstance(request := step.operation, op.Acquire):
+                if step.is_newcomer:
+                    self._forget(request.name, [request.owner])
+                step.is_newcomer = request.owner not in self._waiting.get(request.name, ())
 
     def note_leavers(self, operations: Sequence[op.Operation]) -> None:
         """Before they are sent, since they leave even if the database is away."""

@@ -1,7 +1,8 @@
 """What a row holds. This is a stored format, which processes of different releases share."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from hashlib import sha256
 
 from django_distlock._stores.base import Handoff
@@ -12,15 +13,17 @@ from django_distlock._support.text import encode
 _MINUTE_MS = 60_000
 
 _dump = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_dump_names = lru_cache(maxsize=256)(_dump)
+# As json.loads and _make, without the checks that a row has no need of.
+_load = json.JSONDecoder().raw_decode
+_lease, _waiter = partial(tuple.__new__, StoredLease), partial(tuple.__new__, StoredWaiter)
 
 
 @dataclass(slots=True)
 class LockState:
     name: str
-    holders: dict[str, StoredLease] = field(
-        default_factory=dict
-    )  # By owner. None of them has ended.
-    queue: dict[str, StoredWaiter] = field(default_factory=dict)  # By owner, oldest first.
+    holders: dict[str, StoredLease]  # By owner. None of them has ended.
+    queue: dict[str, StoredWaiter]  # By owner, oldest first.
 
 
 class Row:
@@ -32,38 +35,39 @@ class Row:
         self.changed = False
         self.may_look_idle = True
         self.handoffs: list[tuple[str, Handoff]] = []  # Each with the waiter's process.
-        last_token, mark, locks = json.loads(state) if state else (0, None, ())
+        last_token, mark, locks = _load(state)[0] if state else (0, None, ())
         self.last_token: int = last_token
         self.mark: tuple[MessageState, int] | None = mark if mark and mark[1] > now else None
-        self.locks = {
-            name: LockState(
+        self.locks: dict[str, LockState] = {}
+        for name, holders, queue in locks:
+            self.locks[name] = LockState(
                 name,
-                {
-                    owner: StoredLease._make(lease)
-                    for owner, lease in holders.items()
-                    if lease[0] > now
-                },
-                {owner: StoredWaiter._make(place) for owner, place in queue.items()},
+                {owner: _lease(lease) for owner, lease in holders.items() if lease[0] > now},
+                {owner: _waiter(place) for owner, place in queue.items()},
             )
-            for name, holders, queue in locks
-        }
 
     def lock(self, name: str) -> LockState:
-        return self.locks.get(name) or self.locks.setdefault(name, LockState(name))
+        return self.locks.get(name) or self.locks.setdefault(name, LockState(name, {}, {}))
 
     def state(self) -> str:
         """As JSON in ASCII, which every database stores as it is."""
-        used = [lock for lock in self.locks.values() if lock.holders or lock.queue]
-        if not self.may_look_idle:
-            used = list(self.locks.values())
-        locks = [(lock.name, lock.holders, lock.queue) for lock in used]
+        locks = [
+            (lock.name, lock.holders, lock.queue)
+            for lock in self.locks.values()
+            if lock.holders or lock.queue or not self.may_look_idle
+        ]
+        if not (locks or self.mark):
+            return f"[{self.last_token},null,[]]"
         return _dump((self.last_token, self.mark, locks))
 
     def listing(self, prefix: str) -> tuple[str, int]:
         """The prefix and the names that are held, as JSON, and when the last lease ends."""
-        held = [lock for lock in self.locks.values() if lock.holders]
-        ends = [lease.expires_ms for lock in held for lease in lock.holders.values()]
-        return _dump([prefix, *(lock.name for lock in held)]), max(ends, default=0)
+        names, held_until = [prefix], 0
+        for lock in self.locks.values():
+            if lock.holders:
+                names.append(lock.name)
+                held_until = max(held_until, max(lock.holders.values()).expires_ms)
+        return _dump_names(tuple(names)), held_until
 
     def keep_until(self, held_until: int) -> int:
         """When the row may be deleted.
@@ -78,6 +82,11 @@ class Row:
         return self.mark[1] if self.mark else 0
 
 
+def has_locks(state: str) -> bool:
+    return not state.endswith(",[]]")
+
+
+@lru_cache(maxsize=256)
 def lock_key(prefix: str, name: str) -> str:
     """A claim shares its run's row, so that one write can change both."""
     while name.endswith(CLAIM_SUFFIX):

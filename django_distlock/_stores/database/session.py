@@ -21,10 +21,10 @@ from django_distlock._stores.database.rows import Row, backlog_key
 from django_distlock._stores.database.steps import Step, reply_to, steps_of
 from django_distlock._stores.database.sweeper import Sweeper
 from django_distlock._stores.database.tables.base import (
+    ABSENT,
     TIMEOUT,
     Change,
     Reading,
-    Stored,
     Table,
     Window,
 )
@@ -41,6 +41,7 @@ _LONGEST_PAUSE = 0.02
 StepsByRow = dict[str, list[Step]]
 
 _random = secrets.SystemRandom()  # Forked processes must not draw the same versions.
+_queue_of = attrgetter("queue")
 
 
 @dataclass(eq=False)
@@ -63,9 +64,7 @@ class Session:
         self._meanwhile = meanwhile
         self._backlog.note_leavers(operations)
         plans = [steps_of(self._prefix, operation) for operation in operations]
-        # A step that reads a second row must see what earlier steps wrote there.
-        groups = groupby(chain(*plans), _is_mark)
-        stages = [stage for _, steps in groups for stage in _stages_of(steps)]
+        stages = _stages_of(list(chain(*plans)))
         try:
             try:
                 self._attempt(stages, timeout)
@@ -90,6 +89,8 @@ class Session:
         self._sweeper.sweep_if_due(timeout)
         for pending in stages:
             reading = self._try_a_guess(pending, timeout) if len(pending) == 1 else None
+            if not pending:
+                continue
             while pending.keys() - {""}:
                 keys = list(islice(filter(None, pending), _ROWS_AT_ONCE))
                 self._settle(keys, pending, reading, timeout)
@@ -140,12 +141,15 @@ class Session:
         changes, rows = [], {}
         for key in keys:
             row = rows[key] = load(key)
+            if len(pending[key]) > 1:
+                self._backlog.start_over(pending[key])
             for step in pending[key]:
                 self._transition(row, step, *([load(step.also_reads)] if step.also_reads else []))
                 if isinstance(step.operation, op.ListWaiters):
                     step.reply = self._with_backlogs(row, step.reply, timeout)
             if row.changed:
-                changes.append(self._change(key, row, stored[key].version if key in stored else 0))
+                version = stored[key].version if key in stored else ABSENT
+                changes.append(self._change(key, row, version))
             else:
                 del pending[key]
         # Once we have stopped waiting for a write, it is too late for it to be stored.
@@ -189,9 +193,9 @@ class Session:
         return outcome
 
     def _note_stored(self, change: Change, row: Row) -> None:
-        self._guesser.note(change.key, Stored(change.version, change.state))
+        self._guesser.note(change)
         self._backlog.note_stored(row)
-        self._sweeper.note_write(may_be_new=change.old_version <= 0)
+        self._sweeper.note_write(may_be_new=change.may_be_new)
         for process_id, handoff in change.handoffs:
             self._on_handoff(process_id, handoff)
 
@@ -204,7 +208,7 @@ class Session:
             now_us, stored = self._table.read([key], timeout)
             row = Row(None, now_us)
             row.lock(name).queue = {o: StoredWaiter(row.now_ms, *p[1:]) for o, p in places.items()}
-            change = self._change(key, row, stored[key].version if stored else 0)
+            change = self._change(key, row, stored[key].version if stored else ABSENT)
             list(self._table.write([change], (0, now_us + int(timeout * 1e6)), timeout))
 
     def _with_backlogs(
@@ -229,7 +233,7 @@ class Session:
 
 def _is_contended(row: Row, steps: list[Step]) -> bool:
     """And the steps can go by a row that is a little older than its time, as their write tells."""
-    has_waiters = bool(row.handoffs) or any(lock.queue for lock in row.locks.values())
+    has_waiters = bool(row.handoffs) or any(map(_queue_of, row.locks.values()))
     return has_waiters and all(isinstance(s.operation, (op.Acquire, op.Release)) for s in steps)
 
 
@@ -237,7 +241,14 @@ def _is_mark(step: Step) -> bool:
     return isinstance(step.operation, (op.Mark, op.ReadMark))
 
 
-def _stages_of(steps: Iterable[Step]) -> Iterable[StepsByRow]:
+def _stages_of(steps: list[Step]) -> list[StepsByRow]:
+    if len(steps) == 1:
+        return [{steps[0].key: steps}]
+    # A step that reads a second row must see what earlier steps wrote there.
+    return [stage for _, group in groupby(steps, _is_mark) for stage in _few_on_each_row(group)]
+
+
+def _few_on_each_row(steps: Iterable[Step]) -> Iterable[StepsByRow]:
     stages: dict[int, StepsByRow] = {}
     counts: dict[str, int] = {}
     for step in steps:

@@ -15,10 +15,13 @@ class Step:
     also_reads: str = ""  # The key of a second row.
     reply: Any = None
     repeated: bool = False  # True once a write may have been stored without our hearing of it.
+    is_newcomer: bool = False  # The backlog did not have its waiter before it was last applied.
 
 
 def steps_of(prefix: str, operation: op.Operation) -> list[Step]:
     match operation:
+        case op.Acquire() | op.Release():  # First, as the commonest.
+            pass
         case op.Renew(leases):
             return [Step(op.Renew([lease]), lock_key(prefix, lease[0])) for lease in leases]
         case op.Confirm(leases):

@@ -12,8 +12,8 @@ TIMEOUT = 5.0
 SWEEP_SIZE = 400
 SMALL_STATE = 16_000  # In characters.
 
-# In place of a version: no row, or one that has nothing but a token from before the change's time.
-IDLE = -1
+# In place of a version. An idle row has nothing but a token from before the change's time.
+ABSENT, IDLE_OR_ABSENT, IDLE = 0, -1, -2
 
 Window = tuple[int, int]  # The first and last microsecond in which a write may be stored.
 
@@ -35,9 +35,13 @@ class Change(NamedTuple):
     listing: str
     held_until: int  # Milliseconds, as the next is.
     keep_until: int
-    old_version: int  # 0 if there was no row.
+    old_version: int
     now_us: int
     handoffs: Sequence[tuple[str, Handoff]]
+
+    @property
+    def may_be_new(self) -> bool:
+        return self.old_version in (ABSENT, IDLE_OR_ABSENT)
 
 
 class Table:

@@ -6,7 +6,7 @@ from typing import Any
 from django_distlock._stores.base import Chore
 from django_distlock._stores.database.connections import Result
 from django_distlock._stores.database.tables.base import (
-    IDLE,
+    ABSENT,
     SWEEP_SIZE,
     Change,
     Reading,
@@ -20,6 +20,9 @@ NAME = "django_distlock_lockrow"
 COLUMNS = ("digest", "version", "state", "listing", "held_until", "keep_until")
 _ASSIGNMENTS = ", ".join(f"{column} = %s" for column in COLUMNS[1:])
 _NEW_VALUES = ", ".join(f"{column} = excluded.{column}" for column in COLUMNS[1:])
+
+# A state begins with its last token. Texts of 16 digits compare as their numbers do.
+_IS_IDLE = f"{NAME}.state LIKE '[{'_' * 16},null,[]]' AND SUBSTR({NAME}.state, 2, 16) < %s"
 
 Statement = tuple[str, list[Any]]
 
@@ -63,13 +66,14 @@ class SQLTable(Table):
                 yield change
 
     def statement(self, changes: Sequence[Change], window: Window) -> Statement:
-        if len(changes) > 1 or (change := changes[0]).old_version <= 0:
+        if len(changes) > 1 or (change := changes[0]).may_be_new:
             return self.upsert(changes, window)
+        condition, expected = self.is_as_expected(changes)
         sql = (
-            f"UPDATE {self.name} SET {_ASSIGNMENTS} WHERE digest = %s AND version = %s"
+            f"UPDATE {self.name} SET {_ASSIGNMENTS} WHERE digest = %s AND {condition}"
             f" AND {self.clock} BETWEEN %s AND %s AND {self.on_writing}"
         )
-        return sql, [*change[1:6], change.key, change.old_version, *window]
+        return sql, [*change[1:6], change.key, *expected, *window]
 
     def upsert(self, changes: Sequence[Change], window: Window) -> Statement:
         """It locks rows in the order of their keys, even those that it leaves as they are."""
@@ -84,12 +88,11 @@ class SQLTable(Table):
         return sql, [*values, *window, *expected]
 
     def is_as_expected(self, changes: Sequence[Change]) -> Statement:
-        if changes[0].old_version != IDLE:
-            versions = [change.old_version for change in changes]
-            return f"{NAME}.version IN ({marks(len(changes))})", versions
-        # A state begins with its last token. Texts of 16 digits compare as their numbers do.
-        sql = f"{NAME}.state LIKE '[{'_' * 16},null,[]]' AND SUBSTR({NAME}.state, 2, 16) < %s"
-        return sql, [str(changes[0].now_us)]
+        if changes[0].old_version < ABSENT:
+            return _IS_IDLE, [str(changes[0].now_us)]
+        if len(changes) == 1:
+            return f"{NAME}.version = %s", [changes[0].old_version]
+        return f"{NAME}.version IN ({marks(len(changes))})", [each.old_version for each in changes]
 
     def listings(self, timeout: float) -> list[str]:
         sql = f"SELECT listing FROM {self.name} WHERE held_until > (SELECT {self.clock}) / 1000"
