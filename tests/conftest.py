@@ -104,7 +104,8 @@ def database(request, database_server, django_db_blocker):
     """
     with django_db_blocker.unblock():
         server = database_server(request.param)
-        with use_database(server.settings):
+        # `race` takes only a database that is named as a test's.
+        with use_database(server.settings | {"TEST": {"NAME": server.settings["NAME"]}}):
             empty_tables()
             yield server
 
