@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest.mock import Mock, patch
 
 import pytest
-from django.db import connection, models, transaction
+from django.db import models, transaction
 from django.test.utils import isolate_apps
 from huey import MemoryHuey
 
@@ -80,7 +80,6 @@ def test_three_containers_migrate_an_empty_database(database, tmp_path):
 
 @pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 def test_invoice_numbers_survive_a_rollback_and_a_pause(database):
-    connection.settings_dict["TEST"]["NAME"] = database.settings["NAME"]  # So that race accepts it.
     with isolate_apps("tests.project"):
 
         class Invoice(Named):
