@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 
 from tests.support.released import ROOT
 
-FOR_THIS_REPOSITORY = {"bench", "demo", "dev", "test"}
+FOR_THIS_REPOSITORY = {"bench", "demo", "dev", "docs", "test"}
 
 
 def versions(lines, operator):

@@ -195,4 +195,6 @@ def test_the_longest_changes_take_no_more_statements_than_short_ones(database):
         assert {item.sku: item.available + 2 for item in stored} == counts
         return len(queries)
 
-    assert statements("long", 10**4) == statements("short", 2)
+    # SQLite has no round trips, and is quicker if the count's two statements go in ten parts.
+    further_parts = 2 * 9 if connection.vendor == "sqlite" else 0
+    assert statements("long", 10**4) == statements("short", 2) + further_parts
