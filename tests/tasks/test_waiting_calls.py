@@ -154,6 +154,7 @@ class TestWaiting:
         with time_machine.travel(datetime.now(UTC) + timedelta(days=1)):
             row = _backlog.begin_waking(WaitingCall.objects.get().key, 0, lease=0.01)
         assert row.wake_after - row.since < 3600
+        wait_until(lambda: _backlog.first_in(row.line, 1)[0].due_in <= 0)  # Its copy is overdue.
         runs.open("a")
         get(call)
 
