@@ -4,11 +4,14 @@ import csv
 import datetime
 import io
 import re
+import warnings
 
+import httpx
 import pytest
 import time_machine
 from asgiref.sync import async_to_sync
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.handlers.asgi import ASGIHandler
 from django.core.management import CommandError, call_command
 from django.utils import timezone
 
@@ -140,13 +143,18 @@ class TestDownloads:
         assert statuses == [200, 403, 403]
         assert boss.get(f"{STOCK}upload/").status_code == 403
 
-    def test_it_streams_under_asgi_too(self, boss, async_client, mug):
-        async def chunks():
-            response = await async_client.get(f"{STOCK}export/")
-            return [chunk async for chunk in response.streaming_content]
+    def test_it_streams_under_asgi_too(self, boss, mug):
+        """By the real handler: Django's test client trips on django-valkey's async receiver."""
 
-        async_client.cookies = boss.cookies
-        assert async_to_sync(chunks)()[-1] == b"MUG,,,10,10,0,0\r\n"
+        async def download():
+            cookies = {name: morsel.value for name, morsel in boss.cookies.items()}
+            transport = httpx.ASGITransport(ASGIHandler())
+            async with httpx.AsyncClient(transport=transport, cookies=cookies) as client:
+                return await client.get(f"http://testserver{STOCK}export/")
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "StreamingHttpResponse must consume")
+            assert async_to_sync(download)().content.endswith(b"\r\nMUG,,,10,10,0,0\r\n")
 
 
 @only_on("sqlite")
