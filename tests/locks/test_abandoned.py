@@ -81,13 +81,18 @@ def test_a_task_left_on_a_closed_loop_loses_its_lock(holder):
 
     async def main():
         entered = asyncio.Event()
-        await asyncio.gather(holder(entered), fail(entered))
+        kept.append(asyncio.create_task(holder(entered)))
+        await asyncio.gather(kept[0], fail(entered))
+
+    kept = []  # Or a chance collection would end the task before the test means to.
 
     loop = asyncio.new_event_loop()
     try:
         loop.run_until_complete(main())
     except KeyError:
-        assert not is_free("report")
+        gc.collect()
+    assert not is_free("report")
+    kept.clear()
     loop.close()
     del loop
     wait_until(lambda: gc.collect() is not None and is_free("report"), interval=0.2)
