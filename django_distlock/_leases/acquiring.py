@@ -14,7 +14,7 @@ from django_distlock._leases.releasing import abandon
 from django_distlock._leases.service import Service
 from django_distlock._leases.waiting_room import Waiter
 from django_distlock._stores.base import Handoff, NotDurable
-from django_distlock._stores.operations import Acquire, Busy, Operation
+from django_distlock._stores.operations import Acquire, Address, Busy, Operation
 from django_distlock._stores.records import Holder
 from django_distlock.exceptions import LockBusy, LockDeadlock, LockUnavailable
 from django_distlock.signals import lock_acquired, lock_busy, logger
@@ -124,7 +124,7 @@ async def _win(
             handoff: Handoff | LockDeadlock | None = await mailbox.take(give_up_at)
             if isinstance(handoff, LockDeadlock):
                 obstacle = handoff
-            elif handoff and address and address.direct and isinstance(reply, Busy):
+            elif handoff and _is_whole_lease(handoff, address) and isinstance(reply, Busy):
                 # The lease began at the grant, however late we hear of it.
                 now, queued_for = clock.now(), (handoff.granted_at - reply.asked_at) / 1e6
                 started = min(now, sent + queued_for)
@@ -135,6 +135,10 @@ async def _win(
         obstacle = handoff = None  # Or the error's traceback would refer back to it.
         if waited_for and (waited := clock.now() - asked) > LONG_WAIT:
             service.long_waits.note(name, terms.label, waited, waited_for)
+
+
+def _is_whole_lease(handoff: Handoff, address: Address | None) -> bool:
+    return bool(address and address.direct) and not handoff.is_offer
 
 
 def _blocked_task(service: Service, name: str, terms: Terms) -> LockBusy | None:

@@ -30,6 +30,7 @@ class Handoff(NamedTuple):
     owner: str
     token: int
     granted_at: int  # Microseconds on the store's clock.
+    is_offer: bool = False  # True if it is one even though the waiter may be direct.
 
 
 OnHandoff = Callable[[Handoff], None]

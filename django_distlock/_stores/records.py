@@ -140,7 +140,7 @@ class StoredLease(NamedTuple):
 class StoredWaiter(NamedTuple):
     seen_ms: int
     since_ms: int
-    lease_ms: int
+    lease_ms: int  # In a database's row, negative for a direct waiter.
     limit: int
     process_id: str
     kind: Kind

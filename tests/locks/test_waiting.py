@@ -1,5 +1,6 @@
 """The queue: its order, and what dead or deaf waiters cost."""
 
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,18 +8,24 @@ import pytest
 
 from django_distlock import LockBusy, LockLost, distlock, held_locks
 from django_distlock._leases.inspection import waiters_of
+from django_distlock._leases.io import BLOCKING
 from django_distlock._leases.service import current_service
+from django_distlock._leases.waiting_room import WaitingRoom
 from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
 from tests.support.waiting import wait_until
 
 HOUR = 3600  # A lease that no test can outwait.
 
 
-def hold_once_subscribed(*names, **options):
+def subscribe():
     """A process's first wait starts its subscription. Later ones get direct hand-offs."""
     listener = current_service().waiting_room.listener
     listener.start()
     wait_until(lambda: listener.listening)
+
+
+def hold_once_subscribed(*names, **options):
+    subscribe()
     return hold(*names, **options)
 
 
@@ -42,7 +49,7 @@ def test_the_releaser_does_not_overtake(spawn):
     assert waiter.hear()
 
 
-def test_a_hand_off_needs_no_further_round_trip(spawn, redis):
+def test_a_hand_off_gives_the_whole_lease(spawn):
     with distlock("report"):
         waiter = spawn(hold_once_subscribed, "report", ttl=HOUR, wait=None)
         wait_for_waiters("report", 1)
@@ -51,9 +58,30 @@ def test_a_hand_off_needs_no_further_round_trip(spawn, redis):
     assert (held.pid, held.ttl) == (waiter.pid, HOUR)
 
 
+def count_requests_to_enter(name):
+    def execute(client, batch, *more):
+        requests.extend(batch)
+        return original(client, batch, *more)
+
+    requests, original = [], BLOCKING.execute
+    BLOCKING.execute = execute
+    WaitingRoom.tick = lambda room: math.inf  # A check-in could get ahead of the message.
+    subscribe()
+    with distlock(name, ttl=HOUR, wait=None):
+        return len(requests)
+
+
+def test_a_hand_off_needs_no_further_round_trip(spawn):
+    with distlock("report"):
+        waiter = spawn(count_requests_to_enter, "report")
+        wait_for_waiters("report", 1)
+    assert waiter.result() == 1
+
+
 @pytest.mark.parametrize("program", [hold, hold_once_subscribed])
 @pytest.mark.parametrize("fault", ["kill", "stop"])
 @pytest.mark.slow
+@pytest.mark.every_store
 def test_twenty_dead_waiters_cost_no_lease(spawn, redis, program, fault):
     with distlock("report"):
         dead = [spawn(program, "report", ttl=HOUR, wait=None) for _ in range(20)]
@@ -65,7 +93,7 @@ def test_twenty_dead_waiters_cost_no_lease(spawn, redis, program, fault):
         if fault == "stop":
             wait_for_waiters("report", 1)
         else:
-            wait_until(lambda: len(redis.client.pubsub_channels()) <= 2)
+            wait_until(lambda: redis.listeners() <= 2)
     assert all(held.ttl <= 1.5 for held in held_locks() if held.pid != survivor.pid)
     assert survivor.result()
 

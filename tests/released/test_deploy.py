@@ -38,13 +38,15 @@ def test_each_kind_of_lock_excludes_the_other_version(pair):
 
 def test_a_release_hands_over_to_the_other_version(pair):
     first, second = pair
-    token = first.enter(NAME)
-    second.begin("enter", NAME, wait=None)
-    wait_until(lambda: first.waiters(NAME) == [1])
-    first.leave()
-    assert not first.is_free(NAME)
-    assert second.result() > token
-    second.leave()
+    for _ in range(2):  # A process listens from its first wait on, and is then a direct waiter.
+        token = first.enter(NAME)
+        second.begin("enter", NAME, ttl=600, wait=None)
+        wait_until(lambda: first.waiters(NAME) == [1])
+        first.leave()
+        assert not first.is_free(NAME)
+        assert second.result() > token
+        assert [held["ttl"] for held in first.holders()] == [600]
+        second.leave()
 
 
 def test_a_handle_is_resumed_by_the_other_version(pair):

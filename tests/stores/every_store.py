@@ -9,6 +9,7 @@ import uuid
 from contextlib import ExitStack, closing
 
 import pytest
+from django.db import connection
 
 from django_distlock import held_locks
 from django_distlock._conf import get_config
@@ -49,6 +50,11 @@ class DatabaseStore:
     def wipe(self):
         with closing(open_store(get_config())) as store:
             store._table.execute("DELETE FROM django_distlock_lockrow", [], 5)
+
+    def listeners(self):
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")
+            return cursor.fetchone()[0]
 
     def leftovers(self):
         return held_locks()

@@ -385,7 +385,8 @@ class TestHandoffs:
         held = ask.holders()["second"]
         assert (held.ttl == LONG) == direct
         if heard:
-            owner, token, granted_at = heard.get(timeout=PATIENCE)
+            owner, token, granted_at, is_offer = heard.get(timeout=PATIENCE)
+            assert not (direct and is_offer)
             assert (owner, token) == ("second", held.token)
             assert granted_at >= busy.asked_at
 
@@ -394,3 +395,12 @@ class TestHandoffs:
         ask.join("gone", address=op.Address("elsewhere", store.hands_over_directly))
         ask(op.Release("a", "first"))
         assert all(held.expires_in <= op.SILENCE for held in ask.holders().values())
+
+    def test_one_that_has_gone_does_not_fail_a_batch(self, store, ask, heard):
+        for name, process in {"a": "elsewhere", "b": "process"}.items():
+            ask.take("first", name=name)
+            address = op.Address(process, store.hands_over_directly)
+            ask.join(process, name=name, address=address)
+        assert ask.run([op.Release(name, "first") for name in "ab"]) == [True, True]
+        assert all(held.expires_in <= op.SILENCE for held in ask.holders("a").values())
+        assert list(ask.holders("b")) == ["process"]

@@ -93,7 +93,7 @@ def test_a_hand_off_that_comes_with_a_pings_reply_is_heard(store, monkeypatch):
     monkeypatch.setattr(listener, "_execute", ping)
     monkeypatch.setattr(notifications, "monotonic", count(step=100).__next__)
     listener.start()
-    wait_until(lambda: heard == [("owner", 1, 2)])
+    wait_until(lambda: heard == [Handoff("owner", 1, 2)])
     listener.stop()
 
 

@@ -33,7 +33,8 @@ class Table(MemoryTable):
 class Crowd:
     """Processes that share a table, and queue for "a" behind the holder "first"."""
 
-    def __init__(self, processes):
+    def __init__(self, processes, direct=False):
+        self.direct = direct
         self.table, self.sessions, self.waiting = Table(REAL_TIME), {}, {}
         for process in processes:
             store = DatabaseStore(self.table, "prefix")
@@ -47,7 +48,7 @@ class Crowd:
 
     def join(self, process, owner, kind="exclusive"):
         self.table.now += 1000
-        self.waiting[owner] = request(owner, kind, address=op.Address(process, direct=False))
+        self.waiting[owner] = request(owner, kind, address=op.Address(process, self.direct))
         assert self.ask(process, self.waiting[owner]).has_queued
 
     def check_in(self):
@@ -73,9 +74,10 @@ class Crowd:
         return set(entered)
 
 
+@pytest.mark.parametrize("direct", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_arrival_order_holds_across_processes_while_waiters_come_and_go(seed):
-    choices, crowd = random.Random(seed), Crowd("pqr")
+def test_arrival_order_holds_across_processes_while_waiters_come_and_go(seed, direct):
+    choices, crowd = random.Random(seed), Crowd("pqr", direct)
     owners = map(str, range(10**6))
 
     def join():
@@ -167,6 +169,25 @@ def test_joining_a_crowd_needs_no_write_that_other_writers_could_keep_from_it():
         crowd.join("p", str(number))
     crowd.table.refusals = 10**9
     crowd.join("p", "late")
+
+
+def test_a_waiter_that_is_moved_up_as_it_gives_up_costs_no_whole_lease(monkeypatch):
+    def give_up_first(*arguments):
+        monkeypatch.undo()
+        crowd.join("p", "late")  # So that the count stands, and neither needs a write.
+        assert not crowd.ask("p", request("leaver")).has_queued
+        return crowd.table.write(*arguments)
+
+    crowd, owners = Crowd("p", direct=True), [str(number) for number in range(backlog.CROWD)]
+    for owner in (*owners, "leaver", "x", "y"):
+        crowd.join("p", owner)
+    crowd.release_first()
+    for owner in owners[:-3]:
+        crowd.ask("p", op.Release("a", owner))
+    monkeypatch.setattr(crowd.table, "write", give_up_first)
+    for owner in owners[-3:]:
+        crowd.ask("p", op.Release("a", owner))
+    assert crowd.holders()["leaver"].ttl <= op.SILENCE
 
 
 def test_a_dead_process_holds_up_nobody():

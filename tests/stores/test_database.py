@@ -19,9 +19,17 @@ from django_distlock import LockUnavailable, distlock, held_locks
 from django_distlock._conf import get_config
 from django_distlock._stores import open_store
 from django_distlock._stores import operations as op
-from django_distlock._stores.database import DatabaseStore, guesses, rows, session, transitions
+from django_distlock._stores.database import (
+    DatabaseStore,
+    guesses,
+    notifications,
+    rows,
+    session,
+    transitions,
+)
 from django_distlock._stores.database.connections import Connection
 from django_distlock._stores.database.tables.base import IDLE, IDLE_OR_ABSENT
+from tests.locks.test_waiting import hold_once_subscribed
 from tests.project.models import Account
 from tests.stores.test_conformance import LONG, request
 from tests.stores.test_same_answers import Clock
@@ -230,6 +238,44 @@ def test_a_hand_off_reaches_another_process_by_notify(store, names):
         handoffs = {heard.get(timeout=PATIENCE)[:2] for _ in names}
         listener.stop()
     assert handoffs == {(held.name, held.token) for held in held_locks()}
+
+
+@on("postgresql")
+def test_a_waiter_that_hears_of_an_offer_takes_it_up_before_it_enters(
+    lock_database, spawn, monkeypatch
+):
+    monkeypatch.setattr(notifications, "IS_LIT", "%s IS NULL")  # As if it had not been listening.
+    with distlock("a"):
+        waiter = spawn(hold_once_subscribed, "a", ttl=600, wait=None)
+        wait_for_waiters("a", 1)
+    waiter.hear()
+    assert [(held.pid, held.ttl) for held in held_locks()] == [(waiter.pid, 600)]
+
+
+@on("postgresql")
+def test_a_listener_whose_connection_was_cut_gets_whole_leases_again(store):
+    def beacons():
+        return ask("SELECT max(pid) FROM pg_locks WHERE locktype = 'advisory'")
+
+    with closing(open_store(get_config())) as theirs, closing(store.session()) as asker:
+        listener = theirs.listener("elsewhere", lambda handoff: None, lambda: None)
+        listener.start()
+        wait_until(lambda: listener.listening)
+        ask(f"SELECT pg_terminate_backend({(first := beacons())})")
+        wait_until(lambda: beacons() not in (first, None))
+        asker.run([request("first"), request("second", address=op.Address("elsewhere", True))])
+        asker.run([op.Release("a", "first")])
+        listener.stop()
+    assert [held.ttl for held in held_locks()] == [LONG]
+
+
+@on("postgresql", "pgbouncer")
+def test_a_statements_settings_hold_for_it_and_are_left_to_no_other_client(store, place):
+    show = "SELECT current_setting(%s), current_setting('synchronous_commit')"
+    for timeout, limit in [(1, "901ms"), (5, "4501ms"), (2, "1801ms"), (5, "4501ms")]:
+        (shown,), _ = store._table.execute(show, ["statement_timeout"], timeout)
+        assert list(shown) == [limit, "off"]
+    assert ask("SHOW statement_timeout") == "0"
 
 
 @on("postgresql")

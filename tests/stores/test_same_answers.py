@@ -14,6 +14,7 @@ from django_distlock._stores.database.tables.memory import MemoryTable
 from django_distlock._stores.records import describe
 from django_distlock._stores.redis import scripts
 from django_distlock._support.clock import REAL_TIME
+from tests.support.waiting import wait_until
 
 LOCK, RUN = "lock", "run"
 NAMES = [LOCK, RUN, RUN + op.CLAIM_SUFFIX]
@@ -56,7 +57,7 @@ def draw(choices, callers, tokens):
     recent = callers[-6:]
     name, owner, limit, description = choices.choice(recent)
     lease, message = choices.choice([0.5, 2, 9]), f"m{len(callers) // 5}{choices.randrange(2)}"
-    address = choices.choice([op.Address("process", direct=False)] * 3 + [None])
+    address = choices.choice([*(op.Address("process", each) for each in (True, True, False)), None])
     task, claims = describe(1, "task", "t", "s", owner), (f"s{message}", f"q{message}")
     ask = op.Acquire(name, owner, lease, limit, description, address)
     return choices.choice(
@@ -90,12 +91,16 @@ def comparable(operation, reply):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_both_answer_alike(redis, turned_scripts, seed):
+def test_both_answer_alike(request, redis, turned_scripts, seed):
     choices, clock, callers, tokens = random.Random(seed), Clock(), [], [1]
     store = DatabaseStore(clock, "prefix")
     python, onlooker = store.session(), store.session()  # A session remembers its last write.
     listings = [op.ListHolders(NAMES), *map(op.ListWaiters, NAMES)]
-    with closing(open_store(get_config()).session()) as lua:
+    listener = (on_redis := open_store(get_config())).listener("process", id, lambda: None)
+    listener.start()  # Or Redis would take the direct waiters for dead.
+    request.addfinalizer(listener.stop)
+    wait_until(lambda: listener.listening)
+    with closing(on_redis.session()) as lua:
         for _ in range(500):
             clock.now += choices.choice([0] * 6 + [1, 999, 10**5, 499_000, 500_000, 1_500_000])
             redis.client.set("clock", "{} {}".format(*divmod(clock.now, 10**6)))

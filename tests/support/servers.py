@@ -117,6 +117,9 @@ class RedisServer(Server):
     def wipe(self):
         self.client.flushall()
 
+    def listeners(self):
+        return len(self.client.pubsub_channels())
+
     def caches(self, url=None, **options):
         """A `CACHES` setting for this server."""
         backend = "django_redis.cache.RedisCache"

@@ -14,10 +14,10 @@ from django_distlock.exceptions import LockUnavailable
 class DatabaseStore:
     title = "The database"
     timeout = TIMEOUT
-    hands_over_directly = False  # A release cannot tell whether the waiter's process is alive.
     paces_renewals = True
 
     def __init__(self, table: Table, prefix: str) -> None:
+        self.hands_over_directly = table.knows_who_listens
         self._table = table
         self._prefix = prefix
         self._sweeper = Sweeper(table)

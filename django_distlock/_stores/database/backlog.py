@@ -142,4 +142,5 @@ def _set_aside(lock: LockState, owner: str, waiting: Places) -> None:
     place = lock.queue.pop(owner)
     # Threads read the clock in one order, and may come here in another.
     since_ms = max(place.since_ms, next(reversed(waiting.values()), place).since_ms)
-    waiting.setdefault(owner, place._replace(since_ms=since_ms))
+    # No longer direct: one thread may move it up as it leaves, and only an offer soon lapses.
+    waiting.setdefault(owner, place._replace(since_ms=since_ms, lease_ms=abs(place.lease_ms)))

@@ -1,7 +1,13 @@
-"""Hand-offs between processes, by PostgreSQL's NOTIFY."""
+"""Hand-offs between processes, by PostgreSQL's NOTIFY.
+
+NOTIFY cannot tell whether anybody listens. So a listener also holds an advisory lock, its *beacon*,
+which goes out with its connection.
+"""
 
 import selectors
 from contextlib import suppress
+from functools import lru_cache
+from hashlib import sha256
 from queue import Empty
 from typing import Any
 
@@ -14,11 +20,26 @@ from django_distlock._support.threads import STOP, Daemon, Inbox
 _POLL = 0.5
 _PING_AFTER = 5.0
 _RETRY = 0.5
+_WHOLE_LEASE = " whole"
+
+# A test of one beacon. The lock that it takes if there is none ends with the statement.
+IS_LIT = "NOT pg_try_advisory_xact_lock_shared(%s)"
+
+
+@lru_cache(maxsize=256)
+def beacon(process_id: str) -> int:
+    return int.from_bytes(sha256(_channel(process_id).encode()).digest()[:8]) >> 1
 
 
 def message(process_id: str, handoff: Handoff) -> tuple[str, str]:
     """The channel and the payload."""
-    return _channel(process_id), " ".join(map(str, handoff))
+    payload = f"{handoff.owner} {handoff.token} {handoff.granted_at}"
+    return _channel(process_id), payload if handoff.is_offer else payload + _WHOLE_LEASE
+
+
+def _handoff_in(payload: str) -> Handoff:
+    owner, token, granted_at = payload.removesuffix(_WHOLE_LEASE).rsplit(" ", 2)
+    return Handoff(owner, int(token), int(granted_at), not payload.endswith(_WHOLE_LEASE))
 
 
 def _channel(process_id: str) -> str:
@@ -36,6 +57,8 @@ class Listener(Daemon):
         super().__init__()
         self._pool = pool
         self._channel = _channel(process_id)
+        # Only a try: a connection that we have given up may have the lock a while longer.
+        self._light_beacon = f"SELECT pg_try_advisory_lock({beacon(process_id)})"
         self._on_handoff = on_handoff
         self._on_change = on_change
         self.listening = False
@@ -63,7 +86,7 @@ class Listener(Daemon):
         return True
 
     def _listen(self, connection: Connection, inbox: Inbox) -> None:
-        self._execute(connection, f"LISTEN {self._channel}")
+        self._execute(connection, f"LISTEN {self._channel}; {self._light_beacon}")
         self.listening = True
         self._on_change()
         heard = monotonic()
@@ -76,11 +99,10 @@ class Listener(Daemon):
                 if not is_readable:
                     if monotonic() - heard < _PING_AFTER:
                         continue
-                    self._execute(connection, "SELECT 1")  # Messages may come with its reply.
+                    self._execute(connection, self._light_beacon)  # Its reply may bring messages.
                 heard = monotonic()
                 for payload in _payloads(connection.driver):
-                    owner, token, granted_at = payload.rsplit(" ", 2)
-                    self._on_handoff(Handoff(owner, int(token), int(granted_at)))
+                    self._on_handoff(_handoff_in(payload))
 
     def _execute(self, connection: Connection, sql: str) -> Any:
         return self._pool.watchdog.execute(connection, sql, [], _PING_AFTER)[0]

@@ -10,6 +10,7 @@ from typing import Any
 
 from django_distlock._stores.base import Chore
 from django_distlock._stores.database.connections import Connection, Result
+from django_distlock._stores.database.tables.base import TIMEOUT
 
 _MOST_VALUES = 14  # One row and one hand-off. Larger statements seldom come twice in one shape.
 _SERVERS_SHARE = 0.9  # Of a timeout. A server that gives up first leaves the connection usable.
@@ -33,20 +34,28 @@ class PreparingConnection(Connection):
     def execute(
         self, sql: str, values: Sequence[Any], timeout: float, meanwhile: Chore | None = None
     ) -> Result:
-        limit = f"SET LOCAL statement_timeout = {int(timeout * _SERVERS_SHARE * 1000) + 1}; "
         if self.is_direct is None:
             ((server_pid,),) = self._send("SELECT pg_backend_pid()", [], None).rows
             self.is_direct = server_pid == self.driver.info.backend_pid
         if self.is_direct and 0 < len(values) <= _MOST_VALUES:
-            sql = self._calls.get(sql) or self._prepare(limit, sql, values)
-        return self._send(limit + sql, values, meanwhile)
+            sql = self._calls.get(sql) or self._prepare(sql, values, timeout)
+        if timeout != TIMEOUT or not self._calls:  # Otherwise the set-up has seen to it.
+            sql = _settings("LOCAL", timeout) + sql
+        return self._send(sql, values, meanwhile)
 
-    def _prepare(self, limit: str, sql: str, values: Sequence[Any]) -> str:
+    def _prepare(self, sql: str, values: Sequence[Any], timeout: float) -> str:
         name = f"distlock_{len(self._calls)}"
         types = ", ".join("text" if isinstance(value, str) else "bigint" for value in values)
         body = sql % tuple(f"${number + 1}" for number in range(len(values)))
-        self._send(f"{limit}{_SET_UP}; PREPARE {name} ({types}) AS {body}", [], None)
+        settings = _settings("SESSION", TIMEOUT) + _settings("LOCAL", timeout)
+        self._send(f"{settings}{_SET_UP}; PREPARE {name} ({types}) AS {body}", [], None)
         return self._calls.setdefault(sql, f"EXECUTE {name} ({', '.join(['%s'] * len(values))})")
+
+
+def _settings(scope: str, timeout: float) -> str:
+    """A crash may count as a wipe, so no write waits for the disk."""
+    limit_ms = int(timeout * _SERVERS_SHARE * 1000) + 1
+    return f"SET {scope} statement_timeout = {limit_ms}; SET {scope} synchronous_commit = off; "
 
 
 class _Psycopg2:

@@ -55,7 +55,7 @@ def is_alive(row: Row, place: StoredWaiter) -> bool:
 
 
 def serve(row: Row, lock: LockState) -> None:
-    """Make offers to the waiters, in order, while there is room."""
+    """Let waiters in, in order, while there is room."""
     while lock.queue:
         owner, place = next(iter(lock.queue.items()))
         alive = is_alive(row, place)
@@ -64,11 +64,16 @@ def serve(row: Row, lock: LockState) -> None:
         del lock.queue[owner]
         row.changed = True
         if alive:
-            offer_ms = place.seen_ms + SILENCE_MS - row.now_ms
-            token = grant(row, lock, owner, offer_ms, place.description)
-            row.handoffs.append((place.process_id, Handoff(owner, token, row.now_us)))
+            _hand_over(row, lock, owner, place)
             if place.kind == "exclusive":
                 return
+
+
+def _hand_over(row: Row, lock: LockState, owner: str, place: StoredWaiter) -> None:
+    is_offer = row.only_offers or place.lease_ms >= 0
+    lease_ms = place.seen_ms + SILENCE_MS - row.now_ms if is_offer else -place.lease_ms
+    token = grant(row, lock, owner, lease_ms, place.description)
+    row.handoffs.append((place.process_id, Handoff(owner, token, row.now_us, is_offer)))
 
 
 def next_to_end(lock: LockState) -> StoredLease | None:

@@ -34,6 +34,7 @@ class Row:
         self.now_ms = now = now_us // 1000
         self.changed = False
         self.may_look_idle = True
+        self.only_offers = False
         self.handoffs: list[tuple[str, Handoff]] = []  # Each with the waiter's process.
         last_token, mark, locks = _load(state)[0] if state else (0, None, ())
         self.last_token: int = last_token

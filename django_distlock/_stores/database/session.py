@@ -6,10 +6,10 @@ No row is locked from one statement to the next, so a paused client holds up nob
 import json
 import secrets
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, groupby, islice
+from dataclasses import dataclass, field
+from itertools import chain, count, groupby, islice
 from operator import attrgetter
 
 from django_distlock._stores import operations as op
@@ -53,6 +53,7 @@ class Session:
     _guesser: Guesser
     _on_handoff: Callable[[str, Handoff], None]
     _meanwhile: Chore | None = None  # For the first read to call.
+    _versions: Iterator[int] = field(default_factory=lambda: count(_random.getrandbits(62) + 1))
 
     def run(
         self,
@@ -116,7 +117,9 @@ class Session:
         give_up_at, losses = monotonic() + timeout, 0
         while True:
             reading = reading or self._read(keys, pending, timeout)
-            reading = self._apply(keys, pending, reading, timeout)
+            # What looks like lost races may be the refusal of a whole lease to a dead waiter.
+            only_offers = losses > _PROMPT_RETRIES
+            reading = self._apply(keys, pending, reading, timeout, only_offers)
             if not (keys := [key for key in keys if key in pending]):
                 return
             if monotonic() > give_up_at:
@@ -131,7 +134,12 @@ class Session:
         return self._table.read([*keys, *others], timeout, meanwhile)
 
     def _apply(
-        self, keys: list[str], pending: StepsByRow, reading: Reading, timeout: float
+        self,
+        keys: list[str],
+        pending: StepsByRow,
+        reading: Reading,
+        timeout: float,
+        only_offers: bool,
     ) -> Reading | None:
         now_us, stored = reading
 
@@ -141,6 +149,7 @@ class Session:
         changes, rows = [], {}
         for key in keys:
             row = rows[key] = load(key)
+            row.only_offers = only_offers
             if len(pending[key]) > 1:
                 self._backlog.start_over(pending[key])
             for step in pending[key]:
@@ -165,8 +174,7 @@ class Session:
     def _change(self, key: str, row: Row, old_version: int) -> Change:
         listing, held_until = row.listing(self._prefix)
         values = (row.state(), listing, held_until, row.keep_until(held_until))
-        version = _random.getrandbits(62) + 1
-        return Change(key, version, *values, old_version, row.now_us, row.handoffs)
+        return Change(key, next(self._versions), *values, old_version, row.now_us, row.handoffs)
 
     def _store(
         self,

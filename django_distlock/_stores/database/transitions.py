@@ -60,7 +60,8 @@ def _enter(row: Row, lock: LockState, request: op.Acquire) -> int | None:
 
 
 def _place(row: Row, request: op.Acquire, since_ms: int, process_id: str) -> StoredWaiter:
-    lease_ms = milliseconds(request.lease)
+    is_direct = request.address and request.address.direct
+    lease_ms = milliseconds(request.lease) * (-1 if is_direct else 1)
     return StoredWaiter(
         row.now_ms, since_ms, lease_ms, request.limit, process_id, *request.description
     )

@@ -30,7 +30,7 @@ class Change(NamedTuple):
     """The first six are the table's columns."""
 
     key: str
-    version: int  # Random, so that it is never used again.
+    version: int  # Counted from a random start, so that it is never used again.
     state: str
     listing: str
     held_until: int  # Milliseconds, as the next is.
@@ -46,6 +46,9 @@ class Change(NamedTuple):
 
 class Table:
     """Any number of threads may use one at once."""
+
+    # Whether it refuses a write that hands a whole lease to a process which is not listening.
+    knows_who_listens = False
 
     def __init__(self) -> None:
         self.local_processes: set[str] = set()  # Their hand-offs need no message.

@@ -19,13 +19,12 @@ from django_distlock._stores.database.tables.sql import NAME, Statement, marks
 
 class PostgreSQLTable(ServerTable):
     clock = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
-    # A crash may count as a wipe, so no write waits for the disk. This ends with the statement.
-    on_writing = "set_config('synchronous_commit', 'off', true) = 'off'"
     lost_race = ("40001", "40P01")  # A serialization failure, and a deadlock.
     timed_out = ("57014",)
     out_of_patience = "55P03"
     no_table = "42P01"
     connection_class = PreparingConnection
+    knows_who_listens = True
 
     def __init__(self, alias: str) -> None:
         super().__init__(alias)
@@ -38,10 +37,9 @@ class PostgreSQLTable(ServerTable):
         return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
 
     def write(self, changes: Sequence[Change], window: Window, timeout: float) -> Iterator[Change]:
-        rows = self.execute(*self._notifying(changes, window), timeout).rows
-        if rows:
-            self.note_time(rows[0][1])
-        written = {row[0] for row in rows}
+        if len(changes) == 1 and not changes[0].handoffs:  # The count of rows says enough.
+            return super().write(changes, window, timeout)
+        written = {row[0] for row in self.execute(*self._notifying(changes, window), timeout).rows}
         return (change for change in changes if change.key in written)
 
     def write_or_read(
@@ -67,7 +65,7 @@ class PostgreSQLTable(ServerTable):
         sql = (
             f"DELETE FROM {self.name} WHERE digest = ANY(ARRAY(SELECT digest FROM {self.name}"
             f" WHERE keep_until < (SELECT {self.clock}) / 1000 ORDER BY keep_until"
-            f" LIMIT {SWEEP_SIZE} FOR UPDATE SKIP LOCKED)) RETURNING {self.on_writing}"
+            f" LIMIT {SWEEP_SIZE} FOR UPDATE SKIP LOCKED))"
         )
         return self.execute(sql, [], timeout).rowcount
 
@@ -77,7 +75,15 @@ class PostgreSQLTable(ServerTable):
     def _notifying(self, changes: Sequence[Change], window: Window) -> Statement:
         """One statement for all, which also sends the hand-offs of the rows that it stores."""
         sql, values = self.statement(changes, window)
-        sql += f" RETURNING digest, {self.clock}"
+        for process_id in {
+            process_id
+            for change in changes
+            for process_id, handoff in change.handoffs
+            if not (handoff.is_offer or process_id in self.local_processes)
+        }:
+            sql += f" AND {notifications.IS_LIT}"
+            values.append(notifications.beacon(process_id))
+        sql += " RETURNING digest"
         if messages := [
             (change.key, *notifications.message(process_id, handoff))
             for change in changes

@@ -35,7 +35,6 @@ class SQLTable(Table):
     name = NAME
     clock: str  # An expression for the time in microseconds.
     clock_error_us = 0  # How far it may round up.
-    on_writing = "true"  # An expression that every write evaluates.
     _clock_ahead_us: int | None = None  # Of ours, at least, when it was last read.
 
     def execute(
@@ -71,7 +70,7 @@ class SQLTable(Table):
         condition, expected = self.is_as_expected(changes)
         sql = (
             f"UPDATE {self.name} SET {_ASSIGNMENTS} WHERE digest = %s AND {condition}"
-            f" AND {self.clock} BETWEEN %s AND %s AND {self.on_writing}"
+            f" AND {self.clock} BETWEEN %s AND %s"
         )
         return sql, [*change[1:6], change.key, *expected, *window]
 
@@ -81,7 +80,7 @@ class SQLTable(Table):
         condition, expected = self.is_as_expected(changes)
         sql = (
             f"INSERT INTO {self.name} ({', '.join(COLUMNS)}) SELECT * FROM (VALUES {rows}) AS fresh"
-            f" WHERE {self.clock} BETWEEN %s AND %s AND {self.on_writing}"
+            f" WHERE {self.clock} BETWEEN %s AND %s"
             f" ON CONFLICT (digest) DO UPDATE SET {_NEW_VALUES} WHERE {condition}"
         )
         values = [value for change in sorted(changes) for value in change[:6]]
