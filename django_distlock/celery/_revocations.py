@@ -49,6 +49,8 @@ def report_cancelled(app: Any, memory: float) -> bool:
             row = calls.filter(id=row_id).first() if is_ours else None
         if not row:
             continue
+        # First: if this fails, all is done again, and a chord must not hear of a call twice.
+        Message(row.run, row.identity).drop_claim()
         task, context, life = app.tasks[row.task_name], None, memory
         with suppress(_copies.Unsendable):
             call = _copies.read(app, row)
@@ -59,7 +61,6 @@ def report_cancelled(app: Any, memory: float) -> bool:
                 Message(row.run, row.identity, sent).mark("finished", life)
         is_stored = not (task.ignore_result or (context and context.ignore_result))
         task.backend.mark_as_revoked(row.task_id, "revoked", context, store_result=is_stored)
-        Message(row.run, row.identity).drop_claim()
         with _backlog.table(apart=True) as calls:
             calls.filter(id=row_id).update(**_backlog.emptied(life))
     return len(ids) == _BATCH

@@ -161,6 +161,7 @@ def _next_page(line: str, page: list[Waiting], runs: set[str], rates: set[str]) 
 
 def fail(app: Any, row: Any, error: _copies.Unsendable, memory: float) -> None:
     """End a call that can never be sent, as if its body had raised the cause."""
+    Message(row.run, row.identity).drop_claim()  # First: once the row has ended, nobody would.
     logger.error("%s[%r] is dropped: %s", row.task_name, row.task_id, error)
     context, backend = None, getattr(app.tasks.get(row.task_name), "backend", app.backend)
     with suppress(_copies.Unsendable):
@@ -168,7 +169,6 @@ def fail(app: Any, row: Any, error: _copies.Unsendable, memory: float) -> None:
         context, memory = _copies.context_of(call), memory + call.eta_in
     backend.mark_as_failure(row.task_id, error.__cause__, request=context)
     _backlog.take(row.key, "", "failed", memory)
-    Message(row.run, row.identity).drop_claim()
 
 
 @contextmanager

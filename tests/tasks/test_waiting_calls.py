@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import time_machine
@@ -18,10 +19,13 @@ from django.core.management import call_command
 from django.db import connections, transaction
 from kombu.exceptions import DecodeError
 
-from django_distlock import LockBusy, LockLost, held_locks
+from django_distlock import LockBusy, LockLost, LockUnavailable, held_locks
+from django_distlock._tasks import messages
 from django_distlock.celery import _backlog
 from django_distlock.celery._cancelling import cancel
-from django_distlock.celery._copies import send_ticketed
+from django_distlock.celery._copies import Unsendable, send_ticketed
+from django_distlock.celery._revocations import report_cancelled
+from django_distlock.celery._waker import fail
 from django_distlock.models import WaitingCall
 from tests.operations.helpers import LIST, Html, manage
 from tests.support.waiting import wait_until
@@ -177,6 +181,30 @@ class TestCancelling:
         wait_until(waiting)
         cancel(WaitingCall.waiting(), app)
         wait_until(lambda: gathered.state == "FAILURE")
+
+    @pytest.mark.parametrize("end", ["cancelled", "unsendable"])
+    def test_an_end_is_reported_once_though_the_store_was_away(
+        self, runs, park, no_sweep, monkeypatch, end
+    ):
+        def end_it():
+            if end == "cancelled":
+                report_cancelled(app, 60)
+            else:
+                fail(app, WaitingCall.objects.get(), Unsendable("It is too large."), 60)
+
+        runs.begin(tasks.single, "a")
+        call, reports = park(tasks.single, "b"), []
+        for name in ("mark_as_revoked", "mark_as_failure"):
+            monkeypatch.setattr(app.backend, name, lambda task_id, *a, **k: reports.append(task_id))
+        WaitingCall.objects.update(line=_backlog.CANCELLED)
+        outage = patch.object(messages, "ask", side_effect=LockUnavailable("It is away."))
+        with outage, pytest.raises(LockUnavailable):
+            end_it()
+        WaitingCall.objects.filter(line=_backlog.CANCELLED).update(wake_after=0)
+        assert reports == []
+        end_it()
+        assert (reports, WaitingCall.objects.get().body) == ([call.id], b"")
+        assert call.id not in [held.task_id for held in held_locks()]
 
     def test_a_sweep_finishes_what_a_process_without_the_tasks_began(self, runs, park):
         runs.begin(tasks.single, "a")
