@@ -14,7 +14,7 @@ from django_distlock._support.text import encode
 from django_distlock._tasks.policy import Policy
 from django_distlock.celery import _backlog, _copies, _headers
 from django_distlock.celery._copies import Call
-from django_distlock.celery._sender import message_of
+from django_distlock.celery._sender import message_of, unsent_row
 from django_distlock.exceptions import LockUnavailable
 from django_distlock.signals import logger
 
@@ -54,9 +54,7 @@ def join(task: Any, call: Call, stored_as: int | None = None) -> str:
     call, own_id = call.but({_headers.SENT: _SENT}), call.options["task_id"]
     _copies.as_row(task, call)  # So that unfit arguments raise as they would when sent.
     try:
-        while not (task_id := _backlog.off_the_loop(partial(_try_to_join, task, call))):
-            pass
-        _backlog.off_the_loop(partial(_supersede, message_of(task, call.options).name, stored_as))
+        task_id = _backlog.off_the_loop(partial(_store, task, call, stored_as))
     except _backlog.NoBacklog as error:
         raise LockUnavailable(f"The table of waiting calls cannot be used. {error}") from error
     if task_id == own_id:
@@ -65,6 +63,13 @@ def join(task: Any, call: Call, stored_as: int | None = None) -> str:
             transaction.on_commit(announce, using)  # No worker can see the row before.
         else:
             announce()
+    return task_id
+
+
+def _store(task: Any, call: Call, stored_as: int | None) -> str:
+    while not (task_id := _try_to_join(task, call)):
+        pass
+    _supersede(message_of(task, call.options).name, stored_as)
     return task_id
 
 
@@ -81,18 +86,7 @@ def _try_to_join(task: Any, call: Call) -> str | None:
             fields["wake_after"] = Least(due, F("since") + longest)
             return task_id if burst.filter(task_id=task_id).update(**fields) else None
         try:
-            calls.create(
-                key=_headers.row_key(message, _SENT),
-                task_id=own_id,
-                identity=message.identity,
-                line=line,
-                burst=line,
-                run=message.name,
-                limit=0,
-                since=EpochNow(),
-                wake_after=due,
-                **_copies.as_row(task, call),
-            )
+            calls.create(line=line, burst=line, wake_after=due, **unsent_row(task, call))
         except IntegrityError:
             return None
         return str(own_id)

@@ -16,6 +16,8 @@ from django.db import DEFAULT_DB_ALIAS, transaction
 from kombu.exceptions import ContentDisallowed, OperationalError
 
 from django_distlock._support.database_time import EpochNow
+from django_distlock._tasks.claims import Sender
+from django_distlock._tasks.messages import Twin
 from django_distlock._tasks.store import tolerating_outage
 from django_distlock._unique.sending import DuplicateTask
 from django_distlock.celery import _backlog, _bursts, _copies, _headers, _sender, _twins
@@ -31,18 +33,8 @@ _BATCH = 200
 
 
 def store(task: Any, call: Call, line: str) -> None:
-    calls, message = _backlog.all_calls(), _sender.message_of(task, call.options)
-    row = calls.model(
-        key=_headers.row_key(message, call.options["headers"][_headers.SENT]),
-        task_id=call.options["task_id"],
-        identity=message.identity,
-        line=line,
-        run=message.name,
-        limit=0,
-        since=EpochNow(),
-        wake_after=EpochNow() + _SENDERS_TIME,
-        **_copies.as_row(task, call),
-    )
+    calls, due = _backlog.all_calls(), EpochNow() + _SENDERS_TIME
+    row = calls.model(line=line, wake_after=due, **_sender.unsent_row(task, call))
     insert = partial(row.save, using=calls.db, force_insert=True)
     is_durable = calls.db == DEFAULT_DB_ALIAS
 
@@ -115,28 +107,37 @@ def _offer(task: Any, row: Any, call: Call, is_callers: bool) -> str:
             _bursts.join(task, call.but({}, task_id=str(uuid4())), stored_as=row.id)
         return ""
     if row.line == UNIQUE and not row.wakings:
-        is_told, twin = policy.raises and is_callers, None
-
-        def resend(headers: dict[str, Any], **options: Any) -> None:
-            _copies.publish(task.app, task.name, call.but(headers, **options))
-
-        with tolerating_outage(row.run):
-            flag([row.run])  # First, so that a twin which is queued now sees it when it starts.
-            twin = _twins.find_twin(task, sender, resend, is_run_enough=is_told)
-        if twin and is_told and twin.task_id != row.task_id:
-            _unended(row).delete()
-            return twin.task_id
-        if twin:
+        is_told = policy.raises and is_callers
+        if twin := _find_twin(task, row, call, sender, is_run_enough=is_told):
+            if is_told and twin.task_id != row.task_id:
+                _unended(row).delete()
+                return twin.task_id
             if not is_callers:
                 _unended(row).update(wake_after=EpochNow() + policy.lease)
             return ""
     elif policy.takes_claims and not row.wakings:  # An earlier copy may be starting just now.
         sender.claim_if_free()
+    _publish(task, row, call, sender)
+    return ""
 
-    if not _begin(row, policy.lease, call.eta_in):
+
+def _find_twin(
+    task: Any, row: Any, call: Call, sender: Sender, *, is_run_enough: bool
+) -> Twin | None:
+    def resend(headers: dict[str, Any], **options: Any) -> None:
+        _copies.publish(task.app, task.name, call.but(headers, **options))
+
+    with tolerating_outage(row.run):
+        flag([row.run])  # First, so that a twin which is queued now sees it when it starts.
+        return _twins.find_twin(task, sender, resend, is_run_enough=is_run_enough)
+    return None
+
+
+def _publish(task: Any, row: Any, call: Call, sender: Sender) -> None:
+    if not _begin(row, task._rules.policy.lease, call.eta_in):
         if not row.wakings:
             sender.give_up()
-        return ""
+        return
     ticketed = call.but({_headers.TICKET: f"{row.key}:{OUT_OF_TURN}{_backlog.new_ticket()}"})
     try:
         publish = partial(_copies.publish, task.app, task.name, ticketed)
@@ -144,7 +145,6 @@ def _offer(task: Any, row: Any, call: Call, is_callers: bool) -> str:
     except BaseException:
         _backlog.undo_waking(row.key, row.wakings)
         raise
-    return ""
 
 
 def _begin(row: Any, lease: float, eta_in: float) -> bool:

@@ -11,12 +11,13 @@ from typing import Any
 from celery.signals import before_task_publish
 from celery.utils.time import maybe_make_aware
 
+from django_distlock._support.database_time import EpochNow
 from django_distlock._support.durations import LONGEST, SHORTEST_LEASE
 from django_distlock._tasks.claims import Sender
 from django_distlock._tasks.messages import Message
 from django_distlock._tasks.policy import run_name
 from django_distlock._unique.sending import DuplicateTask
-from django_distlock.celery import _headers, _results, _twins
+from django_distlock.celery import _copies, _headers, _results, _twins
 
 _published: ContextVar[list[dict[str, Any]]] = ContextVar("distlock_published")
 
@@ -44,6 +45,19 @@ def message_of(task: Any, options: dict[str, Any]) -> Message:
 
 def sender_of(task: Any, options: dict[str, Any]) -> Sender:
     return Sender(task._rules.policy, message_of(task, options), options["task_id"])
+
+
+def unsent_row(task: Any, call: _copies.Call) -> dict[str, Any]:
+    """The fields of a call that waits in the table before it has been sent."""
+    message = message_of(task, call.options)
+    return _copies.as_row(task, call) | {
+        "key": _headers.row_key(message, call.options["headers"][_headers.SENT]),
+        "task_id": call.options["task_id"],
+        "identity": message.identity,
+        "run": message.name,
+        "limit": 0,
+        "since": EpochNow(),
+    }
 
 
 def publish_claimed(
