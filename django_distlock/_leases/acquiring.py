@@ -41,8 +41,9 @@ async def acquire(
     client = service.client
     owner, asked = client.new_owner(), client.clock.now()
     grant, trace = None, service.begin_trace(name, terms)
+    waiter = Waiter(name, terms, give_up_at, io.mailbox(client.clock))
     try:
-        token, started = await _win(io, service, name, owner, terms, give_up_at, instead)
+        token, started = await _win(io, service, owner, waiter, instead)
         grant = Grant(client, name, owner, terms, token, started)
         service.renewer.add(grant)
         if trace:
@@ -66,7 +67,9 @@ async def acquire(
     except BaseException as error:
         if grant:
             grant.end()
-        await abandon(io, client, [ending(name, owner, terms.fallback)], error)
+        has_left = await abandon(io, client, [ending(name, owner, terms.fallback)], error)
+        if not has_left and waiter.seen_queued > -inf:
+            service.waiting_room.see_off(name, owner)
         if trace:
             trace.fail(error)
         raise
@@ -75,20 +78,17 @@ async def acquire(
 async def _win(
     io: IO,
     service: Service,
-    name: str,
     owner: str,
-    terms: Terms,
-    give_up_at: float,
+    waiter: Waiter,
     instead: Callable[[str], Operation] | None,
 ) -> tuple[int, float]:
     """Return the token, and a time no later than the start of its lease."""
-    clock = service.client.clock
-    room, lease, mailbox = service.waiting_room, terms.first_lease, io.mailbox(clock)
+    name, terms, give_up_at = waiter.name, waiter.terms, waiter.give_up_at
+    clock, room, lease = service.client.clock, service.waiting_room, terms.first_lease
     asked, slow_grants = clock.now(), 0
     waited_for: Holder | None = None  # The holder when it joined the queue.
     obstacle: LockBusy | None = None  # Why waiting is of no use. One last try leaves the queue.
-    # Registered before asking, as a hand-off can arrive ahead of the reply.
-    waiter = room.waiters[owner] = Waiter(name, terms, mailbox.put)
+    room.waiters[owner] = waiter  # Before asking, as a hand-off can arrive ahead of the reply.
     try:
         while True:
             sent = clock.now()
@@ -114,24 +114,26 @@ async def _win(
                 if isinstance(obstacle, LockDeadlock):
                     logger.warning("%s", obstacle)  # on_busy or a retry may swallow the error.
                 raise obstacle or LockBusy(name, reply.holder.describe_hold())
-            elif io.blocking and (obstacle := _blocked_task(service, name, terms)):
-                continue
+            else:
+                waiter.seen_queued = sent
+                if io.blocking and (obstacle := _blocked_task(service, name, terms)):
+                    continue
 
             if not waited_for:
                 service.watcher.watch_wait(waiter)
                 waited_for = reply.holder
             room.keep_place(waiter, reply.next_end if isinstance(reply, Busy) else inf)
-            handoff: Handoff | LockDeadlock | None = await mailbox.take(give_up_at)
+            handoff: Handoff | LockDeadlock | None = await waiter.mailbox.take(give_up_at)
             if isinstance(handoff, LockDeadlock):
                 obstacle = handoff
             elif handoff and _is_whole_lease(handoff, address) and isinstance(reply, Busy):
                 # The lease began at the grant, however late we hear of it.
                 now, queued_for = clock.now(), (handoff.granted_at - reply.asked_at) / 1e6
-                started = min(now, sent + queued_for)
-                if queued_for >= 0 and now - started < lease / 3:
-                    return handoff.token, started
+                # The store's clock may have jumped. Ours bounds the grant, and must agree.
+                if sent <= sent + queued_for <= now < waiter.seen_queued + lease / 3:
+                    return handoff.token, sent + queued_for
     finally:
-        del room.waiters[owner]
+        room.waiters.pop(owner, None)
         obstacle = handoff = None  # Or the error's traceback would refer back to it.
         if waited_for and (waited := clock.now() - asked) > LONG_WAIT:
             service.long_waits.note(name, terms.label, waited, waited_for)

@@ -9,6 +9,7 @@ import inspect
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -30,6 +31,8 @@ Operations = Sequence[Operation]
 
 
 class Mailbox(Protocol):
+    loop: asyncio.AbstractEventLoop | None  # The one that must run for a message to be taken.
+
     def put(self, message: Any, /) -> None:
         """From any thread."""
 
@@ -74,6 +77,8 @@ class IO:
 
 
 class _ThreadMailbox:
+    loop: asyncio.AbstractEventLoop | None = None
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._queue: Inbox = queue.SimpleQueue()
@@ -106,26 +111,38 @@ class _Blocking(IO):
 class _TaskMailbox:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._loop = asyncio.get_running_loop()
-        self._queue: asyncio.Queue[Any] = asyncio.Queue()
+        self.loop: Any = asyncio.get_running_loop()
+        # Not a Queue, whose get() raises if its task is collected after the loop has closed.
+        self._messages: deque[Any] = deque()
+        self._has_mail = asyncio.Event()
 
     def put(self, message: Any, /) -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody is left to tell.
-            self._loop.call_soon_threadsafe(self._queue.put_nowait, message)
+            self.loop.call_soon_threadsafe(self._deliver, message)
 
     async def take(self, until: float) -> Any:
         if (timeout := until - self._clock.now()) == inf:
-            return await self._queue.get()
+            return await self._next()
         alarm: asyncio.TimerHandle | threading.Timer
         if inspect.isbuiltin(time.monotonic):
-            alarm = self._loop.call_later(timeout, self._queue.put_nowait, None)
+            alarm = self.loop.call_later(timeout, self._deliver, None)
         else:  # freezegun has stopped the loop's clock.
             alarm = threading.Timer(timeout, self.put, [None])
             alarm.start()
         try:
-            return await self._queue.get()
+            return await self._next()
         finally:
             alarm.cancel()
+
+    def _deliver(self, message: Any) -> None:
+        self._messages.append(message)
+        self._has_mail.set()
+
+    async def _next(self) -> Any:
+        if not self._messages:
+            self._has_mail.clear()
+            await self._has_mail.wait()
+        return self._messages.popleft()
 
 
 class _Asyncio(IO):

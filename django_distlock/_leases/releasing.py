@@ -29,6 +29,8 @@ async def release(io: IO, grants: Sequence[Grant]) -> Grant | None:
     try:
         replies = await io.execute(grants[0].client, endings, _CLEANUP_PATIENCE if lost else 0)
     except BaseException:
+        if io.blocking:  # Perhaps before they were sent. A task's are with the dispatcher already.
+            await DESTROYED.dispatch(grants[0].client, endings, 0)
         _end_traces(grants, "interrupted")
         raise
     for position, grant in enumerate(grants):
@@ -73,10 +75,11 @@ async def detach(io: IO, grants: Sequence[Grant], ttl: float) -> list[str]:
 
 async def abandon(
     io: IO, client: Client, endings: Sequence[Operation], cause: BaseException
-) -> None:
-    """Give up whatever a failed or cancelled request may have been granted."""
+) -> bool:
+    """Give up whatever a failed or cancelled request may have been granted. False if unsure."""
     io = DESTROYED if isinstance(cause, GeneratorExit) else io
-    await io.dispatch(client, endings, _CLEANUP_PATIENCE)
+    replies = await io.dispatch(client, endings, _CLEANUP_PATIENCE)
+    return not any(isinstance(reply, LockUnavailable) for reply in replies)
 
 
 def _end_traces(grants: Sequence[Grant], outcome: str) -> None:

@@ -6,13 +6,15 @@ import linecache
 import threading
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 
 import django_distlock
 from django_distlock import distlock, held_locks
-from tests.support.holders import TTL, is_free
+from django_distlock._leases.io import BLOCKING
+from tests.support.holders import HOUR, TTL, is_free
 from tests.support.lines import following_lines
 from tests.support.waiting import wait_until
 
@@ -99,3 +101,11 @@ def test_nothing_is_renewed_for_ever(spawn, use, error):
     steps, still_works = spawn(interrupt_everywhere, use, error).result(timeout=120)
     assert steps > 100
     assert still_works
+
+
+def test_an_interrupted_release_goes_through_all_the_same():
+    lease = distlock("report", ttl=HOUR).acquire()
+    interrupt = patch.object(BLOCKING, "execute", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        lease.release()
+    wait_until(lambda: is_free("report"))

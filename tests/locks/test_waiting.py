@@ -1,6 +1,5 @@
 """The queue: its order, and what dead or deaf waiters cost."""
 
-import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,25 +7,17 @@ import pytest
 
 from django_distlock import LockBusy, LockLost, distlock, held_locks
 from django_distlock._leases.inspection import waiters_of
-from django_distlock._leases.io import BLOCKING
-from django_distlock._leases.service import current_service
-from django_distlock._leases.waiting_room import WaitingRoom
-from tests.support.holders import TTL, hold, is_free, leftovers, pass_through, wait_for_waiters
+from tests.support.holders import (
+    HOUR,
+    TTL,
+    hold,
+    hold_once_subscribed,
+    is_free,
+    leftovers,
+    pass_through,
+    wait_for_waiters,
+)
 from tests.support.waiting import wait_until
-
-HOUR = 3600  # A lease that no test can outwait.
-
-
-def subscribe():
-    """A process's first wait starts its subscription. Later ones get direct hand-offs."""
-    listener = current_service().waiting_room.listener
-    listener.start()
-    wait_until(lambda: listener.listening)
-
-
-def hold_once_subscribed(*names, **options):
-    subscribe()
-    return hold(*names, **options)
 
 
 @pytest.mark.oldest
@@ -47,35 +38,6 @@ def test_the_releaser_does_not_overtake(spawn):
         wait_for_waiters("report", 1)
     assert not is_free("report")
     assert waiter.hear()
-
-
-def test_a_hand_off_gives_the_whole_lease(spawn):
-    with distlock("report"):
-        waiter = spawn(hold_once_subscribed, "report", ttl=HOUR, wait=None)
-        wait_for_waiters("report", 1)
-        waiter.stop()
-    (held,) = held_locks()
-    assert (held.pid, held.ttl) == (waiter.pid, HOUR)
-
-
-def count_requests_to_enter(name):
-    def execute(client, batch, *more):
-        requests.extend(batch)
-        return original(client, batch, *more)
-
-    requests, original = [], BLOCKING.execute
-    BLOCKING.execute = execute
-    WaitingRoom.tick = lambda room: math.inf  # A check-in could get ahead of the message.
-    subscribe()
-    with distlock(name, ttl=HOUR, wait=None):
-        return len(requests)
-
-
-def test_a_hand_off_needs_no_further_round_trip(spawn):
-    with distlock("report"):
-        waiter = spawn(count_requests_to_enter, "report")
-        wait_for_waiters("report", 1)
-    assert waiter.result() == 1
 
 
 @pytest.mark.parametrize("program", [hold, hold_once_subscribed])

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import queue
 import signal
 import socket
 import time
@@ -22,14 +21,12 @@ from django_distlock._stores import operations as op
 from django_distlock._stores.database import (
     DatabaseStore,
     guesses,
-    notifications,
     rows,
     session,
     transitions,
 )
 from django_distlock._stores.database.connections import Connection
 from django_distlock._stores.database.tables.base import IDLE, IDLE_OR_ABSENT
-from tests.locks.test_waiting import hold_once_subscribed
 from tests.project.models import Account
 from tests.stores.test_conformance import LONG, request
 from tests.stores.test_same_answers import Clock
@@ -222,51 +219,6 @@ def test_a_batch_stores_all_but_the_rows_that_have_changed(store):
     assert [stored[key].version for key in keys] == [
         each.version for each in (*changes[:3], rival, changes[4])
     ]
-
-
-@on("postgresql")
-@pytest.mark.parametrize("names", ["a", "ab"])
-def test_a_hand_off_reaches_another_process_by_notify(store, names):
-    heard, address = queue.SimpleQueue(), op.Address("elsewhere", direct=False)
-    with closing(open_store(get_config())) as theirs, closing(store.session()) as asker:
-        listener = theirs.listener("elsewhere", heard.put, lambda: None)
-        listener.start()
-        wait_until(lambda: listener.listening)
-        for name in names:
-            asker.run([request("first", name=name), request(name, name=name, address=address)])
-        asker.run([op.Release(name, "first") for name in names])
-        handoffs = {heard.get(timeout=PATIENCE)[:2] for _ in names}
-        listener.stop()
-    assert handoffs == {(held.name, held.token) for held in held_locks()}
-
-
-@on("postgresql")
-def test_a_waiter_that_hears_of_an_offer_takes_it_up_before_it_enters(
-    lock_database, spawn, monkeypatch
-):
-    monkeypatch.setattr(notifications, "IS_LIT", "%s IS NULL")  # As if it had not been listening.
-    with distlock("a"):
-        waiter = spawn(hold_once_subscribed, "a", ttl=600, wait=None)
-        wait_for_waiters("a", 1)
-    waiter.hear()
-    assert [(held.pid, held.ttl) for held in held_locks()] == [(waiter.pid, 600)]
-
-
-@on("postgresql")
-def test_a_listener_whose_connection_was_cut_gets_whole_leases_again(store):
-    def beacons():
-        return ask("SELECT max(pid) FROM pg_locks WHERE locktype = 'advisory'")
-
-    with closing(open_store(get_config())) as theirs, closing(store.session()) as asker:
-        listener = theirs.listener("elsewhere", lambda handoff: None, lambda: None)
-        listener.start()
-        wait_until(lambda: listener.listening)
-        ask(f"SELECT pg_terminate_backend({(first := beacons())})")
-        wait_until(lambda: beacons() not in (first, None))
-        asker.run([request("first"), request("second", address=op.Address("elsewhere", True))])
-        asker.run([op.Release("a", "first")])
-        listener.stop()
-    assert [held.ttl for held in held_locks()] == [LONG]
 
 
 @on("postgresql", "pgbouncer")

@@ -3,11 +3,14 @@
 import time
 
 from django_distlock import LockBusy, distlock, held_locks
+from django_distlock._leases.service import current_service
 from tests.support.processes import hear, tell
 from tests.support.waiting import wait_until
 
 TTL = 1.5
 """A lease short enough to outwait, and long enough to be renewed on a loaded machine."""
+
+HOUR = 3600  # A lease that no test can outwait.
 
 
 def hold(*names, **options):
@@ -17,6 +20,18 @@ def hold(*names, **options):
         tell(lease.tokens)
         hear()
     return entered
+
+
+def subscribe():
+    """A process's first wait starts its subscription. Later ones get direct hand-offs."""
+    listener = current_service().waiting_room.listener
+    listener.start()
+    wait_until(lambda: listener.listening)
+
+
+def hold_once_subscribed(*names, **options):
+    subscribe()
+    return hold(*names, **options)
 
 
 def pass_through(*names, **options):

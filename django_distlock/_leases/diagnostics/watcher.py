@@ -115,7 +115,7 @@ class Watcher(Timer):
     def _break_deadlocks(self, waiters: dict[str, Waiter]) -> None:
         view = self._read_view({waiter.name for waiter in waiters.values()})
         for owner, error in confirmed_deadlocks(view, self._views, waiters).items():
-            waiters[owner].wake(error)
+            waiters[owner].mailbox.put(error)
         self._views.append(view)
 
     def _read_view(self, names: set[str]) -> View:

@@ -18,12 +18,13 @@ from django_distlock._support.clock import monotonic
 from django_distlock._support.threads import STOP, Daemon, Inbox
 
 _POLL = 0.5
-_PING_AFTER = 5.0
+_PING_EVERY = 5.0
 _RETRY = 0.5
 _WHOLE_LEASE = " whole"
 
 # A test of one beacon. The lock that it takes if there is none ends with the statement.
 IS_LIT = "NOT pg_try_advisory_xact_lock_shared(%s)"
+_MAY_LIGHT = "SELECT has_function_privilege('pg_try_advisory_lock(bigint)', 'execute')::int"
 
 
 @lru_cache(maxsize=256)
@@ -57,7 +58,7 @@ class Listener(Daemon):
         super().__init__()
         self._pool = pool
         self._channel = _channel(process_id)
-        # Only a try: a connection that we have given up may have the lock a while longer.
+        # A try, with each ping: a connection that we have given up may have it a while longer.
         self._light_beacon = f"SELECT pg_try_advisory_lock({beacon(process_id)})"
         self._on_handoff = on_handoff
         self._on_change = on_change
@@ -67,10 +68,10 @@ class Listener(Daemon):
         place, pause = None, None
         try:
             connection = (place := self._pool.open()).connection
-            self._execute(connection, "SELECT 1")  # Any statement tells it where it is.
+            ((may_light,),) = self._execute(connection, _MAY_LIGHT)  # It also learns where it is.
             if connection.is_direct:  # Behind a pooler, LISTEN would succeed and hear nothing.
                 pause = 0.0
-                self._listen(connection, inbox)
+                self._listen(connection, inbox, self._light_beacon if may_light else "SELECT 1")
         except Exception:  # Waiters ask more often meanwhile, and report an outage themselves.
             pause = _RETRY
         finally:
@@ -85,27 +86,27 @@ class Listener(Daemon):
             return inbox.get(timeout=pause) is not STOP
         return True
 
-    def _listen(self, connection: Connection, inbox: Inbox) -> None:
-        self._execute(connection, f"LISTEN {self._channel}; {self._light_beacon}")
+    def _listen(self, connection: Connection, inbox: Inbox, ping: str) -> None:
+        self._execute(connection, f"LISTEN {self._channel}; {ping}")
         self.listening = True
         self._on_change()
-        heard = monotonic()
+        pinged = monotonic()
         with selectors.DefaultSelector() as selector:
             selector.register(connection.fileno, selectors.EVENT_READ)
             while inbox.empty() and connection.is_wanted():
                 is_readable = selector.select(_POLL)
                 if not self.in_own_process():
                     return
-                if not is_readable:
-                    if monotonic() - heard < _PING_AFTER:
-                        continue
-                    self._execute(connection, self._light_beacon)  # Its reply may bring messages.
-                heard = monotonic()
+                if monotonic() - pinged >= _PING_EVERY:
+                    self._execute(connection, ping)  # Messages may come with its reply.
+                    pinged = monotonic()
+                elif not is_readable:
+                    continue
                 for payload in _payloads(connection.driver):
                     self._on_handoff(_handoff_in(payload))
 
     def _execute(self, connection: Connection, sql: str) -> Any:
-        return self._pool.watchdog.execute(connection, sql, [], _PING_AFTER)[0]
+        return self._pool.watchdog.execute(connection, sql, [], _PING_EVERY)[0]
 
 
 def _payloads(driver: Any) -> list[str]:

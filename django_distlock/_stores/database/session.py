@@ -166,6 +166,7 @@ class Session:
         return self._store(changes, rows, pending, window, timeout) if changes else None
 
     def _transition(self, row: Row, step: Step, *more: Row) -> None:
+        row.only_offers |= self._table.only_offers
         if isinstance(request := step.operation, (op.Acquire, op.CheckIn, op.Release)):
             step.reply = self._backlog.apply(row, request)
         else:

@@ -49,6 +49,7 @@ class Table:
 
     # Whether it refuses a write that hands a whole lease to a process which is not listening.
     knows_who_listens = False
+    only_offers = False  # True once it has found that it may not ask.
 
     def __init__(self) -> None:
         self.local_processes: set[str] = set()  # Their hand-offs need no message.

@@ -16,6 +16,8 @@ from django_distlock._stores.database.tables.base import (
 from django_distlock._stores.database.tables.server import ServerTable
 from django_distlock._stores.database.tables.sql import NAME, Statement, marks
 
+_NO_RIGHT = "42501"
+
 
 class PostgreSQLTable(ServerTable):
     clock = "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
@@ -35,6 +37,12 @@ class PostgreSQLTable(ServerTable):
 
     def code_of(self, error: Exception) -> object:
         return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+
+    def is_worth_redoing(self, sql: str, code: object) -> bool:
+        if code == _NO_RIGHT and notifications.IS_LIT in sql:
+            self.only_offers = True
+            return True
+        return super().is_worth_redoing(sql, code)
 
     def write(self, changes: Sequence[Change], window: Window, timeout: float) -> Iterator[Change]:
         if len(changes) == 1 and not changes[0].handoffs:  # The count of rows says enough.

@@ -29,6 +29,10 @@ class ServerTable(SQLTable):
     def code_of(self, error: Exception) -> object:
         raise NotImplementedError
 
+    def is_worth_redoing(self, sql: str, code: object) -> bool:
+        """Whether that error only means that a write must be worked out again."""
+        return code in self.lost_race and not sql.startswith("SELECT")
+
     def execute(
         self, sql: str, values: Sequence[Any], timeout: float, meanwhile: Chore | None = None
     ) -> Result:
@@ -40,7 +44,7 @@ class ServerTable(SQLTable):
                 raise
             except Exception as error:  # Drivers and backends share no root.
                 code = self.code_of(error)
-                if code in self.lost_race and not sql.startswith("SELECT"):
+                if self.is_worth_redoing(sql, code):
                     return Result([], 0)
                 timeout, meanwhile = give_up_at - monotonic(), None
                 if code != self.out_of_patience or timeout <= 0:
