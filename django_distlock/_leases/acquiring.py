@@ -69,7 +69,7 @@ async def acquire(
             grant.end()
         has_left = await abandon(io, client, [ending(name, owner, terms.fallback)], error)
         if not has_left and waiter.seen_queued > -inf:
-            service.waiting_room.see_off(name, owner)
+            service.waiting_room.see_off(owner, waiter)
         if trace:
             trace.fail(error)
         raise
@@ -129,9 +129,10 @@ async def _win(
             elif handoff and _is_whole_lease(handoff, address) and isinstance(reply, Busy):
                 # The lease began at the grant, however late we hear of it.
                 now, queued_for = clock.now(), (handoff.granted_at - reply.asked_at) / 1e6
+                started = sent + queued_for
                 # The store's clock may have jumped. Ours bounds the grant, and must agree.
-                if sent <= sent + queued_for <= now < waiter.seen_queued + lease / 3:
-                    return handoff.token, sent + queued_for
+                if sent <= started <= now < min(started, waiter.seen_queued) + lease / 3:
+                    return handoff.token, started
     finally:
         room.waiters.pop(owner, None)
         obstacle = handoff = None  # Or the error's traceback would refer back to it.

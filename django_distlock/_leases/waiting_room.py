@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from math import inf
 
 from django_distlock._leases.client import Client, run_unattended
-from django_distlock._leases.grant import Terms
+from django_distlock._leases.grant import Terms, ending
 from django_distlock._leases.io import Mailbox, Operations
 from django_distlock._stores.base import Handoff, Replies
-from django_distlock._stores.operations import SILENCE, Address, CheckIn, Release
+from django_distlock._stores.operations import SILENCE, Address, CheckIn, Operation
 from django_distlock._support.threads import NoThread, Timer
 from django_distlock.exceptions import LockUnavailable
 
@@ -44,7 +44,7 @@ class WaitingRoom(Timer):
         self._polling = Address(process_id, direct=False)
         self._listening = Address(process_id, direct=store.hands_over_directly)
         self.waiters: dict[str, Waiter] = {}
-        self._leavers: dict[str, tuple[str, float]] = {}  # By owner: its name, and until when.
+        self._leavers: dict[str, tuple[Operation, float]] = {}  # By owner, and until when.
 
     def address(self) -> Address:
         return self._listening if self.listener.listening else self._polling
@@ -55,16 +55,17 @@ class WaitingRoom(Timer):
         with suppress(NoThread):  # Polling will do.
             self.listener.start()
 
-    def see_off(self, name: str, owner: str) -> None:
+    def see_off(self, owner: str, waiter: Waiter) -> None:
         """Give up the place of a waiter that could not. It may yet be handed a whole lease."""
-        self._leavers[owner] = name, self._clock.now() + SILENCE + 2 * _INTERVAL
+        leaving = ending(waiter.name, owner, waiter.terms.fallback)
+        self._leavers[owner] = leaving, self._clock.now() + SILENCE + 2 * _INTERVAL
         with suppress(NoThread):
             self.wake_by(self._clock.now() + self._interval())
 
     def tick(self) -> float:
         for owner, waiter in self.waiters.copy().items():
             if (loop := waiter.mailbox.loop) and loop.is_closed() and self.waiters.pop(owner, None):
-                self.see_off(waiter.name, owner)
+                self.see_off(owner, waiter)
         if not (self.waiters or self._leavers):
             return inf
         due = self._check_in()
@@ -84,6 +85,8 @@ class WaitingRoom(Timer):
         for owner, waiter in waiters.items():
             if waiter.queued and waiter.could_enter(sent):
                 by_name[waiter.name].append(owner)
+            elif waiter.queued:
+                self._wake(owner, None)  # It keeps its own place, if its loop runs again in time.
         check_ins = [
             CheckIn(name, owners[start : start + _OWNERS_PER_CHECK_IN])
             for name, owners in by_name.items()
@@ -101,10 +104,8 @@ class WaitingRoom(Timer):
 
     def _release_leavers(self) -> None:
         leavers = self._leavers.copy()
-        releases = [Release(name, owner) for owner, (name, _) in leavers.items()]
-        for (owner, (_, until)), reply in zip(
-            leavers.items(), self._run_all(releases), strict=True
-        ):
+        replies = self._run_all([leaving for leaving, _ in leavers.values()])
+        for (owner, (_, until)), reply in zip(leavers.items(), replies, strict=True):
             if not isinstance(reply, LockUnavailable) or self._clock.now() > until:
                 self._leavers.pop(owner, None)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,10 +11,12 @@ from unittest.mock import patch
 import pytest
 
 from django_distlock import LockUnavailable, distlock, held_locks
+from django_distlock._leases.inspection import waiters_of
 from django_distlock._leases.io import BLOCKING
 from django_distlock._leases.service import current_service
 from django_distlock._leases.waiting_room import WaitingRoom
 from django_distlock._stores.base import Handoff
+from django_distlock._stores.operations import SILENCE
 from tests.support.holders import (
     HOUR,
     TTL,
@@ -84,6 +87,45 @@ def test_a_task_on_a_stopped_loop_is_skipped_and_queues_again():
 
 
 @pytest.mark.slow
+def test_a_task_on_a_loop_that_runs_in_bursts_keeps_its_place():
+    def has_asked_again():
+        loop.run_until_complete(asyncio.sleep(0))
+        return waiter.seen_queued > asked + 2 * SILENCE
+
+    with closing(asyncio.new_event_loop()) as loop:
+        with distlock("report"):
+            task = loop.run_until_complete(queue_a_task())
+            asked = (waiter := the_queued_waiter()[1]).seen_queued
+            (place,) = waiters_of("report")
+            wait_until(has_asked_again, interval=0.05)
+            assert [each.since_ms for each in waiters_of("report")] == [place.since_ms]
+        assert loop.run_until_complete(asyncio.wait_for(task, PATIENCE))
+
+
+def test_a_resumed_handle_on_a_closed_loop_is_handed_back():
+    async def resume():
+        async with distlock.resume(handle, keep_on_error=True):
+            pytest.fail("entered")
+
+    async def start():
+        task = asyncio.create_task(resume())
+        await asyncio.sleep(0)  # It sends its request, and the loop stops before the reply.
+        return task
+
+    handle, room = distlock("report").acquire().detach(ttl=HOUR), current_service().waiting_room
+    held_back, dispatcher = threading.Event(), current_service().client.dispatcher
+    dispatcher.submit([], lambda replies: held_back.wait())
+    with closing(asyncio.new_event_loop()) as loop:
+        task = loop.run_until_complete(start())
+    held_back.set()
+    wait_until(lambda: held_locks()[0].ttl < HOUR)
+    room.tick()
+    with distlock.resume(handle):
+        pass
+    task.get_coro().close()
+
+
+@pytest.mark.slow
 def test_a_task_on_a_blocked_loop_is_skipped_once_its_wait_is_over():
     async def main():
         held = distlock("report").acquire()
@@ -110,6 +152,12 @@ def test_a_waiter_that_left_during_an_outage_keeps_no_lease():
     wait_until(lambda: is_free("report"))
 
 
+def the_queued_waiter():
+    waiters = current_service().waiting_room.waiters
+    wait_until(lambda: any(each.queued for each in waiters.copy().values()))
+    return next(iter(waiters.items()))
+
+
 @pytest.mark.parametrize(("ttl", "jump"), [(HOUR, 60), (TTL, 0)], ids=["future", "unconfirmed"])
 def test_a_date_that_our_own_clock_cannot_bear_out_is_not_believed(monkeypatch, ttl, jump):
     """After the store's clock has jumped, the message of a lease that has ended may look fresh."""
@@ -118,10 +166,25 @@ def test_a_date_that_our_own_clock_cannot_bear_out_is_not_believed(monkeypatch, 
     room = current_service().waiting_room
     with ThreadPoolExecutor() as threads, distlock("report") as lease:
         turn = threads.submit(pass_through, "report", ttl=ttl, wait=PATIENCE)
-        wait_until(lambda: any(each.queued for each in room.waiters.copy().values()))
-        ((owner, waiter),) = room.waiters.items()
+        owner, waiter = the_queued_waiter()
         asked = waiter.seen_queued
         time.sleep(TTL / 3 + 0.01)
         room._on_handoff(Handoff(owner, 1, int((time.time() + jump - 0.001) * 1e6)))
         wait_until(lambda: turn.done() or waiter.seen_queued > asked)
+    assert turn.result()[0] > lease.token
+
+
+def test_a_date_that_leaves_little_of_the_lease_is_not_used(monkeypatch):
+    """It is too early by as long as the request was on its way, or the store's clock went back."""
+    monkeypatch.setattr(WaitingRoom, "tick", lambda room: math.inf)
+    subscribe()
+    room = current_service().waiting_room
+    with ThreadPoolExecutor() as threads, distlock("report") as lease:
+        turn = threads.submit(pass_through, "report", ttl=TTL, wait=PATIENCE)
+        owner, waiter = the_queued_waiter()
+        early = Handoff(owner, 1, int(time.time() * 1e6))
+        time.sleep(TTL / 3 + 0.01)
+        waiter.seen_queued = checked_in = current_service().client.clock.now()
+        room._on_handoff(early)
+        wait_until(lambda: turn.done() or waiter.seen_queued > checked_in)
     assert turn.result()[0] > lease.token
