@@ -2,6 +2,7 @@
 
 import queue
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
@@ -366,21 +367,25 @@ class TestSessions:
 
 class TestHandoffs:
     @pytest.fixture
-    def heard(self, store, place):
-        """The hand-offs to "process". A store that cannot listen leaves its waiters to poll."""
+    def process(self):
+        return uuid.uuid4().hex[:16]  # The last test's listener may not have hung up yet.
+
+    @pytest.fixture
+    def heard(self, store, place, process):
+        """The hand-offs to that process. A store that cannot listen leaves its waiters to poll."""
         handoffs = queue.SimpleQueue()
-        listener = store.listener("process", handoffs.put, lambda: None)
+        listener = store.listener(process, handoffs.put, lambda: None)
         listener.start()
         if place in WITH_MESSAGES:
             wait_until(lambda: listener.listening)
         yield handoffs if place in WITH_MESSAGES else None
         listener.stop()
 
-    def test_a_listener_hears_of_its_own_hand_offs(self, store, ask, heard):
+    def test_a_listener_hears_of_its_own_hand_offs(self, store, ask, heard, process):
         ask.take("first")
         ask.join("stranger", "shared", address=op.Address("elsewhere", direct=False))
         direct = store.hands_over_directly and heard is not None
-        busy = ask.join("second", "shared", address=op.Address("process", direct))
+        busy = ask.join("second", "shared", address=op.Address(process, direct))
         ask(op.Release("a", "first"))
         held = ask.holders()["second"]
         assert (held.ttl == LONG) == direct
@@ -396,11 +401,11 @@ class TestHandoffs:
         ask(op.Release("a", "first"))
         assert all(held.expires_in <= op.SILENCE for held in ask.holders().values())
 
-    def test_one_that_has_gone_does_not_fail_a_batch(self, store, ask, heard):
-        for name, process in {"a": "elsewhere", "b": "process"}.items():
+    def test_one_that_has_gone_does_not_fail_a_batch(self, store, ask, heard, process):
+        for name, each in {"a": "elsewhere", "b": process}.items():
             ask.take("first", name=name)
-            address = op.Address(process, store.hands_over_directly)
-            ask.join(process, name=name, address=address)
+            address = op.Address(each, store.hands_over_directly)
+            ask.join(each, name=name, address=address)
         assert ask.run([op.Release(name, "first") for name in "ab"]) == [True, True]
         assert all(held.expires_in <= op.SILENCE for held in ask.holders("a").values())
-        assert list(ask.holders("b")) == ["process"]
+        assert list(ask.holders("b")) == [process]

@@ -20,11 +20,16 @@ from tests.support.waiting import PATIENCE, wait_until
 pytestmark = [pytest.mark.oldest, pytest.mark.parametrize("place", ["postgresql"])]
 
 
+@pytest.fixture
+def process():
+    return uuid.uuid4().hex[:16]  # The last test's listener may not have hung up yet.
+
+
 @pytest.mark.parametrize("names", ["a", "ab"])
-def test_a_hand_off_reaches_another_process_by_notify(store, names):
-    heard, address = queue.SimpleQueue(), op.Address("elsewhere", direct=False)
+def test_a_hand_off_reaches_another_process_by_notify(store, process, names):
+    heard, address = queue.SimpleQueue(), op.Address(process, direct=False)
     with closing(open_store(get_config())) as theirs, closing(store.session()) as asker:
-        listener = theirs.listener("elsewhere", heard.put, lambda: None)
+        listener = theirs.listener(process, heard.put, lambda: None)
         listener.start()
         wait_until(lambda: listener.listening)
         for name in names:
@@ -46,29 +51,32 @@ def test_a_waiter_that_hears_of_an_offer_takes_it_up_before_it_enters(
     assert [(held.pid, held.ttl) for held in held_locks()] == [(waiter.pid, 600)]
 
 
-def test_a_listener_whose_connection_was_cut_gets_whole_leases_again(store):
+def test_a_listener_whose_connection_was_cut_gets_whole_leases_again(store, process):
     def beacons():
-        return ask("SELECT max(pid) FROM pg_locks WHERE locktype = 'advisory'")
+        key = notifications.beacon(process) % 2**32
+        return ask(f"SELECT max(pid) FROM pg_locks WHERE locktype = 'advisory' AND objid = {key}")
 
     with closing(open_store(get_config())) as theirs, closing(store.session()) as asker:
-        listener = theirs.listener("elsewhere", lambda handoff: None, lambda: None)
+        listener = theirs.listener(process, lambda handoff: None, lambda: None)
         listener.start()
         wait_until(lambda: listener.listening)
         ask(f"SELECT pg_terminate_backend({(first := beacons())})")
         wait_until(lambda: beacons() not in (first, None))
-        asker.run([request("first"), request("second", address=op.Address("elsewhere", True))])
+        asker.run([request("first"), request("second", address=op.Address(process, True))])
         asker.run([op.Release("a", "first")])
         listener.stop()
     assert [held.ttl for held in held_locks()] == [LONG]
 
 
-def test_a_busy_listener_lights_its_beacon_once_an_old_connection_has_let_go(store, monkeypatch):
+def test_a_busy_listener_lights_its_beacon_once_an_old_connection_has_let_go(
+    store, process, monkeypatch
+):
     def is_lit_after_a_message():
-        ask("SELECT pg_notify('{}', 'owner 1 2')".format(notifications._channel("process")))
+        ask(f"SELECT pg_notify('{notifications._channel(process)}', 'owner 1 2')")
         return ask("SELECT " + notifications.IS_LIT % beacon)
 
     monkeypatch.setattr(notifications, "_PING_EVERY", 1)
-    beacon, listener = notifications.beacon("process"), store.listener("process", id, lambda: None)
+    beacon, listener = notifications.beacon(process), store.listener(process, id, lambda: None)
     ask(f"SELECT pg_advisory_lock({beacon})")
     listener.start()
     wait_until(lambda: listener.listening)
