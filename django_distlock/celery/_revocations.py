@@ -16,6 +16,7 @@ from django_distlock.celery import _backlog, _copies, _headers
 
 REMOVED = "removed"  # From the table, so that the workers need not all look there.
 
+_REPORTED = "cancelled:reported"  # The ticket of a call that stays only for its claim.
 _MEMORY = 3 * 3600  # As long as a worker's.
 _BATCH = 200
 _SECONDS_TO_REPORT = 10
@@ -43,27 +44,35 @@ def report_cancelled(app: Any, memory: float) -> bool:
     with _backlog.table(apart=True) as calls:
         due = calls.filter(line=_backlog.CANCELLED, wake_after__lte=EpochNow())
         ids = list(due.filter(task_name__in=list(app.tasks)).values_list("id", flat=True)[:_BATCH])
+    is_store_up = True
     for row_id in ids:
         with _backlog.table(apart=True) as calls:
             is_ours = due.filter(id=row_id).update(wake_after=EpochNow() + _SECONDS_TO_REPORT)
             row = calls.filter(id=row_id).first() if is_ours else None
         if not row:
             continue
-        # First: if this fails, all is done again, and a chord must not hear of a call twice.
-        Message(row.run, row.identity).drop_claim()
-        task, context, life = app.tasks[row.task_name], None, memory
+        task, call = app.tasks[row.task_name], None
         with suppress(_copies.Unsendable):
             call = _copies.read(app, row)
-            context, life = _copies.context_of(call), memory + call.eta_in
-            # Its first message may yet come, if it was a stand-in that waited.
-            sent = call.options["headers"].get(_headers.SENT, "")
-            with tolerating_outage(row.run):
-                Message(row.run, row.identity, sent).mark("finished", life)
-        is_stored = not (task.ignore_result or (context and context.ignore_result))
-        task.backend.mark_as_revoked(row.task_id, "revoked", context, store_result=is_stored)
+        context, life = (_copies.context_of(call), memory + call.eta_in) if call else (None, memory)
+        is_store_up = is_store_up and _end_in_the_store(row, call, life)
+        if row.ticket != _REPORTED:  # A chord must not hear of a call twice.
+            is_stored = not (task.ignore_result or (context and context.ignore_result))
+            task.backend.mark_as_revoked(row.task_id, "revoked", context, store_result=is_stored)
         with _backlog.table(apart=True) as calls:
-            calls.filter(id=row_id).update(**_backlog.emptied(life))
+            fields = _backlog.emptied(life) if is_store_up else {"ticket": _REPORTED}
+            calls.filter(id=row_id).update(**fields)
     return len(ids) == _BATCH
+
+
+def _end_in_the_store(row: Any, call: _copies.Call | None, life: float) -> bool:
+    with tolerating_outage(row.run):
+        if call:  # Its first message may yet come, if it was a stand-in that waited.
+            sent = call.options["headers"].get(_headers.SENT, "")
+            Message(row.run, row.identity, sent).mark("finished", life)
+        Message(row.run, row.identity).drop_claim()
+        return True
+    return False
 
 
 def _name(task_id: str) -> str:

@@ -163,6 +163,10 @@ class TestWaiting:
         get(call)
 
 
+def store_away():
+    return patch.object(messages, "ask", side_effect=LockUnavailable("It is away."))
+
+
 class TestCancelling:
     def test_it_ends_the_call_and_frees_its_claim(self, runs, park, no_sweep):
         first = runs.begin(tasks.single, "a")
@@ -182,28 +186,32 @@ class TestCancelling:
         cancel(WaitingCall.waiting(), app)
         wait_until(lambda: gathered.state == "FAILURE")
 
-    @pytest.mark.parametrize("end", ["cancelled", "unsendable"])
-    def test_an_end_is_reported_once_though_the_store_was_away(
-        self, runs, park, no_sweep, monkeypatch, end
-    ):
-        def end_it():
-            if end == "cancelled":
-                report_cancelled(app, 60)
-            else:
-                fail(app, WaitingCall.objects.get(), Unsendable("It is too large."), 60)
+    def test_with_the_store_away_each_is_reported_once_and_freed_later(self, runs, park, no_sweep):
+        first = runs.begin(tasks.single, "a")
+        calls = [park(tasks.single, key) for key in "bc"]
+        with patch.object(app.backend, "mark_as_revoked") as report:
+            with store_away():
+                cancel(WaitingCall.waiting(), app)
+            assert sorted(each.args[0] for each in report.mock_calls) == sorted(ids(calls))
+            assert [row.is_cancelled for row in WaitingCall.objects.all()] == [True, True]
+            WaitingCall.objects.update(wake_after=0)
+            report_cancelled(app, 60)
+        assert report.call_count == 2
+        assert {held.task_id for held in held_locks()} - {""} == {first.id}
+        assert [row.body for row in WaitingCall.objects.all()] == [b"", b""]
+
+    def test_one_that_cannot_be_sent_stays_until_its_claim_is_freed(self, runs, park, no_sweep):
+        def fail_it():
+            fail(app, WaitingCall.objects.get(), error, 60)
 
         runs.begin(tasks.single, "a")
-        call, reports = park(tasks.single, "b"), []
-        for name in ("mark_as_revoked", "mark_as_failure"):
-            monkeypatch.setattr(app.backend, name, lambda task_id, *a, **k: reports.append(task_id))
-        WaitingCall.objects.update(line=_backlog.CANCELLED)
-        outage = patch.object(messages, "ask", side_effect=LockUnavailable("It is away."))
-        with outage, pytest.raises(LockUnavailable):
-            end_it()
-        WaitingCall.objects.filter(line=_backlog.CANCELLED).update(wake_after=0)
-        assert reports == []
-        end_it()
-        assert (reports, WaitingCall.objects.get().body) == ([call.id], b"")
+        call, error = park(tasks.single, "b"), Unsendable("It is too large.")
+        error.__cause__ = ValueError()
+        with store_away(), pytest.raises(LockUnavailable):
+            fail_it()
+        assert (waiting(), call.state) == (1, "PENDING")
+        fail_it()
+        assert (waiting(), call.state) == (0, "FAILURE")
         assert call.id not in [held.task_id for held in held_locks()]
 
     def test_a_sweep_finishes_what_a_process_without_the_tasks_began(self, runs, park):
