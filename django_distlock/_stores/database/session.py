@@ -104,6 +104,7 @@ class Session:
         ((key, steps),) = pending.items()
         if not (guess := self._guesser.guess(key, steps)):
             return None
+        guess.row.only_offers = self._table.only_offers
         self._transition(guess.row, steps[0])
         if not guess.row.changed:  # Only a write would show that the guess was right.
             return None
@@ -118,7 +119,7 @@ class Session:
         while True:
             reading = reading or self._read(keys, pending, timeout)
             # What looks like lost races may be the refusal of a whole lease to a dead waiter.
-            only_offers = losses > _PROMPT_RETRIES
+            only_offers = self._table.only_offers or losses > _PROMPT_RETRIES
             reading = self._apply(keys, pending, reading, timeout, only_offers)
             if not (keys := [key for key in keys if key in pending]):
                 return
@@ -166,7 +167,6 @@ class Session:
         return self._store(changes, rows, pending, window, timeout) if changes else None
 
     def _transition(self, row: Row, step: Step, *more: Row) -> None:
-        row.only_offers |= self._table.only_offers
         if isinstance(request := step.operation, (op.Acquire, op.CheckIn, op.Release)):
             step.reply = self._backlog.apply(row, request)
         else:

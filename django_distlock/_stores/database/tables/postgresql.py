@@ -83,25 +83,22 @@ class PostgreSQLTable(ServerTable):
     def _notifying(self, changes: Sequence[Change], window: Window) -> Statement:
         """One statement for all, which also sends the hand-offs of the rows that it stores."""
         sql, values = self.statement(changes, window)
-        for process_id in {
-            process_id
-            for change in changes
-            for process_id, handoff in change.handoffs
-            if not (handoff.is_offer or process_id in self.local_processes)
-        }:
-            sql += f" AND {notifications.IS_LIT}"
-            values.append(notifications.beacon(process_id))
-        sql += " RETURNING digest"
-        if messages := [
-            (change.key, *notifications.message(process_id, handoff))
+        remote = [
+            (change.key, process_id, handoff)
             for change in changes
             for process_id, handoff in change.handoffs
             if process_id not in self.local_processes
-        ]:
-            rows = ", ".join([f"({marks(3)})"] * len(messages))
+        ]
+        for process_id in {process_id for _, process_id, handoff in remote if not handoff.is_offer}:
+            sql += f" AND {notifications.IS_LIT}"
+            values.append(notifications.beacon(process_id))
+        sql += " RETURNING digest"
+        if remote:
+            rows = ", ".join([f"({marks(3)})"] * len(remote))
             sql += (
                 f", (SELECT count(pg_notify(channel, payload)) FROM (VALUES {rows})"
                 " AS message (about, channel, payload) WHERE about = digest)"
             )
-            values += [value for message in messages for value in message]
+            for key, process_id, handoff in remote:
+                values += [key, *notifications.message(process_id, handoff)]
         return sql, values
