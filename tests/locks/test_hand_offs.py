@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from unittest.mock import patch
 
 import pytest
@@ -158,33 +158,34 @@ def the_queued_waiter():
     return next(iter(waiters.items()))
 
 
+@contextmanager
+def a_waiter_that_must_wait_for_us(ttl):
+    """Gives its future, its owner and itself. Nobody checks in for it."""
+    with patch.object(WaitingRoom, "tick", lambda room: math.inf):
+        subscribe()
+        with ThreadPoolExecutor() as threads, distlock("report") as lease:
+            turn = threads.submit(pass_through, "report", ttl=ttl, wait=PATIENCE)
+            yield turn, *the_queued_waiter()
+    assert turn.result()[0] > lease.token
+
+
 @pytest.mark.parametrize(("ttl", "jump"), [(HOUR, 60), (TTL, 0)], ids=["future", "unconfirmed"])
-def test_a_date_that_our_own_clock_cannot_bear_out_is_not_believed(monkeypatch, ttl, jump):
+def test_a_date_that_our_own_clock_cannot_bear_out_is_not_believed(ttl, jump):
     """After the store's clock has jumped, the message of a lease that has ended may look fresh."""
-    monkeypatch.setattr(WaitingRoom, "tick", lambda room: math.inf)
-    subscribe()
     room = current_service().waiting_room
-    with ThreadPoolExecutor() as threads, distlock("report") as lease:
-        turn = threads.submit(pass_through, "report", ttl=ttl, wait=PATIENCE)
-        owner, waiter = the_queued_waiter()
+    with a_waiter_that_must_wait_for_us(ttl) as (turn, owner, waiter):
         asked = waiter.seen_queued
         time.sleep(TTL / 3 + 0.01)
         room._on_handoff(Handoff(owner, 1, int((time.time() + jump - 0.001) * 1e6)))
         wait_until(lambda: turn.done() or waiter.seen_queued > asked)
-    assert turn.result()[0] > lease.token
 
 
-def test_a_date_that_leaves_little_of_the_lease_is_not_used(monkeypatch):
+def test_a_date_that_leaves_little_of_the_lease_is_not_used():
     """It is too early by as long as the request was on its way, or the store's clock went back."""
-    monkeypatch.setattr(WaitingRoom, "tick", lambda room: math.inf)
-    subscribe()
     room = current_service().waiting_room
-    with ThreadPoolExecutor() as threads, distlock("report") as lease:
-        turn = threads.submit(pass_through, "report", ttl=TTL, wait=PATIENCE)
-        owner, waiter = the_queued_waiter()
+    with a_waiter_that_must_wait_for_us(TTL) as (turn, owner, waiter):
         early = Handoff(owner, 1, int(time.time() * 1e6))
         time.sleep(TTL / 3 + 0.01)
         waiter.seen_queued = checked_in = current_service().client.clock.now()
         room._on_handoff(early)
         wait_until(lambda: turn.done() or waiter.seen_queued > checked_in)
-    assert turn.result()[0] > lease.token

@@ -50,3 +50,8 @@ def store(request, place):
         request.getfixturevalue("redis" if place == "redis" else "lock_database")
     with closing(open_memory_store() if place == "memory" else open_store(get_config())) as store:
         yield store
+
+
+@pytest.fixture
+def process():
+    return uuid.uuid4().hex[:16]  # The last test's listener may not have hung up yet.

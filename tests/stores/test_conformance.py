@@ -2,7 +2,6 @@
 
 import queue
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
@@ -366,10 +365,6 @@ class TestSessions:
 
 
 class TestHandoffs:
-    @pytest.fixture
-    def process(self):
-        return uuid.uuid4().hex[:16]  # The last test's listener may not have hung up yet.
-
     @pytest.fixture
     def heard(self, store, place, process):
         """The hand-offs to that process. A store that cannot listen leaves its waiters to poll."""

@@ -20,11 +20,6 @@ from tests.support.waiting import PATIENCE, wait_until
 pytestmark = [pytest.mark.oldest, pytest.mark.parametrize("place", ["postgresql"])]
 
 
-@pytest.fixture
-def process():
-    return uuid.uuid4().hex[:16]  # The last test's listener may not have hung up yet.
-
-
 @pytest.mark.parametrize("names", ["a", "ab"])
 def test_a_hand_off_reaches_another_process_by_notify(store, process, names):
     heard, address = queue.SimpleQueue(), op.Address(process, direct=False)
