@@ -145,10 +145,14 @@ def test_the_pages_show_what_a_holder_is_doing_and_waits_for(operator, take, pro
         with distlock("report"):
             pass_through("<prices>")
 
+    def is_asleep(held):
+        """The first look may find it still starting the threads that a wait needs."""
+        return held.waiting_for and held.stack[-1].function == "pass_through"
+
     prices = take("<prices>")
     with ThreadPoolExecutor() as pool:
         pool.submit(publish)
-        wait_until(lambda: any(held.waiting_for for held in held_locks()))
+        wait_until(lambda: any(map(is_asleep, held_locks())))
         pool.submit(pass_through, "report")
         wait_for_waiters("report", 1)
         listing = Html(operator.get(LIST))
